@@ -1,0 +1,38 @@
+"""Learn and explore 3D heart motion in cine cardiac MRI.
+
+>>> import cmrlab
+>>> tracking = cmrlab.track(cmrlab.phantom("normal"))  # doctest: +SKIP
+>>> tracking.play()  # doctest: +SKIP
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported at its first use, so that `import cmrlab` does not wait for torch.
+_HOMES = {
+    "InputError": "errors",
+    "Grid": "geometry.grid",
+    "MotionField": "geometry.field",
+    "Mesh": "geometry.mesh",
+    "Cine": "data.study",
+    "Study": "data.study",
+    "load": "data.load",
+    "segment": "data.segmentation",
+    "phantom": "simulation.phantom",
+    "track": "tracking.track",
+    "Tracking": "tracking.result",
+    "train": "training.loop",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cmrlab' has no attribute {name!r}")
+    return getattr(import_module(f"cmrlab.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Studies, their readers, and what finds the heart in them."""

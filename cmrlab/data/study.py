@@ -1,0 +1,219 @@
+"""A study: the cine views of one heart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cmrlab.errors import InputError, check_choice
+from cmrlab.geometry.filters import along, linear_weights
+from cmrlab.geometry.grid import Grid, interpolate, transform_points
+
+if TYPE_CHECKING:
+    from cmrlab.simulation.motion import HeartMotion
+
+VIEWS = ("sax", "2ch", "3ch", "4ch")
+RV, MYOCARDIUM, LV = 1, 2, 3
+
+
+def as_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
+    """A tensor from a tensor, a list or any NumPy array, flipped and big-endian ones included."""
+    if isinstance(values, Tensor):
+        return values.to(dtype)
+    return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(dtype)
+
+
+def as_labels(values: Any, shape: tuple[int, ...]) -> Tensor:
+    """A checked uint8 label volume of the given shape."""
+    labels = as_tensor(values)
+    if labels.shape != shape:
+        raise InputError(f"labels must have the images' shape {shape}; got {tuple(labels.shape)}")
+    valid = labels == labels.round().clamp(0, LV)
+    if not valid.all():
+        raise InputError(f"labels must be 0, 1 (RV), 2 (myocardium) or 3 (LV); got {labels[~valid][0]:g}")
+    return labels.to(torch.uint8)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cine:
+    """One view through the cardiac cycle. `Cine.from_arrays` checks its input and fills in the defaults."""
+
+    images: Tensor  # float32 (frame, i, j, k); k has length 1 in a long-axis view
+    grid: Grid
+    labels: dict[int, Tensor]  # uint8 (i, j, k), for the frames that have them
+    phases: Tensor  # (frame,) ascending fractions of the cycle, in [0, 1)
+    thickness_mm: float
+    acquired: Tensor  # bool (k,); a slice that is missing from the stack keeps its place, and is blank
+    shifts: Tensor  # (k, 3) known breath-hold shifts: add them to a slice's points to line it up
+    cycle_ms: float | None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        images: Any,
+        voxel_to_world: Any,
+        labels: Mapping[int, Any] | None = None,
+        *,
+        phases: Any = None,
+        thickness_mm: float | None = None,
+        acquired: Any = None,
+        shifts: Any = None,
+        cycle_ms: float | None = None,
+    ) -> Cine:
+        """A cine from images (frame, i, j, k). By default, frames are even in time and slices touch."""
+        images = as_tensor(images).contiguous()
+        if images.ndim != 4 or images.numel() == 0:
+            raise InputError(f"images must be (frame, i, j, k); got shape {tuple(images.shape)}")
+        if not torch.stack(images.aminmax()).isfinite().all():
+            raise InputError(f"the images hold {int((~images.isfinite()).sum())} NaN or infinite values")
+        frames, slices = len(images), images.shape[3]
+        grid = Grid(images.shape[1:], voxel_to_world)
+        cine = cls(
+            images,
+            grid,
+            {int(t): as_labels(volume, grid.shape).to(images.device) for t, volume in (labels or {}).items()},
+            torch.arange(frames) / frames if phases is None else as_tensor(phases).cpu(),
+            float(thickness_mm or grid.spacing[2]),
+            as_tensor([True] * slices if acquired is None else acquired, torch.bool).cpu(),
+            torch.zeros(slices, 3) if shifts is None else as_tensor(shifts).cpu(),
+            cycle_ms,
+        )
+        for frame in cine.labels:
+            cine.check_frame(frame, "a labelled frame")
+        for name, shape in {"phases": (frames,), "acquired": (slices,), "shifts": (slices, 3)}.items():
+            if getattr(cine, name).shape != shape:
+                raise InputError(f"{name} must have shape {shape}; got {tuple(getattr(cine, name).shape)}")
+        if not (cine.phases[0] >= 0 and cine.phases[-1] < 1 and (cine.phases.diff() > 0).all()):
+            raise InputError(f"phases must ascend within [0, 1); got {cine.phases.tolist()}")
+        return cine
+
+    def check_frame(self, frame: Any, name: str = "frame") -> int:
+        """`frame` as an int, or an InputError if this cine has no such frame."""
+        if frame not in range(len(self.images)):
+            raise InputError(f"{name} must be a whole number from 0 to {len(self.images) - 1}; got {frame!r}")
+        return int(frame)
+
+    def frames_at(self, phases: Tensor) -> Tensor:
+        """The nearest frame to each phase, round the cycle: this is how views are matched."""
+        return ((phases[:, None] - self.phases + 0.5) % 1 - 0.5).abs().argmin(dim=1)
+
+    def points(self) -> Tensor:
+        """(i, j, k, 3): the world position of every voxel, with the slices lined up."""
+        return self.grid.points(self.images.device) + self.shifts.to(self.images)
+
+    def resample(self, volumes: Tensor, grid: Grid) -> Tensor:
+        """Carry volumes (n, i, j, k) on this cine's voxels to a grid that shares its slice planes.
+
+        The slices are lined up on the way, and missing ones are interpolated from their neighbours.
+        """
+        points = grid.points(volumes.device) - self.shifts.to(volumes)
+        in_plane = transform_points(self.grid.world_to_sampling, points)[..., 1:]
+        slices = interpolate(volumes.movedim(3, 0), in_plane.movedim(2, 0))
+        return self.fill_gaps(slices.permute(3, 1, 2, 0))
+
+    def fill_gaps(self, volumes: Tensor) -> Tensor:
+        """Interpolate the missing slices of (..., k) from the acquired ones."""
+        if self.acquired.all():
+            return volumes
+        weights = linear_weights(self.acquired.nonzero()[:, 0], torch.arange(len(self.acquired)))
+        return along(weights, volumes[..., self.acquired], -1)
+
+    def crop(self, centre: Tensor, size_mm: float) -> Cine:
+        """The square of each slice about a world point, on the same voxels and cut short at the edges."""
+        middle, half = self.grid.to_voxel(centre.cpu())[:2], size_mm / 2 / self.grid.spacing[:2]
+        limit = torch.tensor(self.grid.shape[:2])
+        i0, j0 = (middle - half).ceil().long().clamp(min=0).minimum(limit - 1).tolist()
+        i1, j1 = ((middle + half).floor().long() + 1).clamp(min=1).minimum(limit).tolist()
+        images = self.images[:, i0:i1, j0:j1].contiguous()
+        labels = {frame: volume[i0:i1, j0:j1].contiguous() for frame, volume in self.labels.items()}
+        grid = self.grid.subgrid((i0, j0, 0), images.shape[1:])
+        return replace(self, images=images, grid=grid, labels=labels)
+
+    def to(self, device: torch.device | str) -> Cine:
+        labels = {frame: volume.to(device) for frame, volume in self.labels.items()}
+        return replace(self, images=self.images.to(device), labels=labels)
+
+    def __repr__(self) -> str:
+        facts = [f"{len(self.images)} frames", repr(self.grid), f"{self.thickness_mm:.3g} mm thick"]
+        if self.cycle_ms:
+            facts.append(f"cycle {self.cycle_ms:.0f} ms")
+        if not self.acquired.all():
+            facts.append(f"missing slices {(~self.acquired).nonzero()[:, 0].tolist()}")
+        if self.labels:
+            everywhere = len(self.labels) == len(self.images)
+            facts.append("labels at every frame" if everywhere else f"labels at frames {sorted(self.labels)}")
+        return f"Cine({', '.join(facts)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Study:
+    """The views of one heart: always "sax", and "2ch", "3ch" and "4ch" where the scan has them."""
+
+    views: dict[str, Cine]
+    ed: int | None = None  # the short axis's end-diastolic frame, where the files name it
+    es: int | None = None
+    truth: HeartMotion | None = None  # only a phantom has it, and no tracker reads it
+    sources: dict[str, str] = field(default_factory=dict)  # view -> what it was read from; never saved
+    left_out: list[str] = field(default_factory=list)  # what the reader passed over, and why; never saved
+
+    def __post_init__(self) -> None:
+        for name, cine in self.views.items():
+            check_choice("a view's name", name, VIEWS)
+            if name != "sax" and cine.grid.shape[2] != 1:
+                raise InputError(f"the {name} view must be one slice; got {cine.grid.shape[2]}")
+        if "sax" not in self.views:
+            raise InputError(f"a study needs a short-axis view, 'sax'; got {list(self.views)}")
+        for name, frame in {"ed": self.ed, "es": self.es}.items():
+            if frame is not None:
+                self.views["sax"].check_frame(frame, name)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        images: Any,
+        voxel_to_world: Any,
+        labels: Mapping[int, Any] | None = None,
+        *,
+        long_axes: Mapping[str, tuple[Any, Any]] | None = None,
+        ed: int | None = None,
+        es: int | None = None,
+        **details: Any,
+    ) -> Study:
+        """A study from short-axis images (frame, i, j, k) and their affine to RAS+ millimetres.
+
+        `long_axes` maps a view's name to its images and affine. `details` go to `Cine.from_arrays`.
+        """
+        views = {"sax": Cine.from_arrays(images, voxel_to_world, labels, **details)}
+        views.update({name: Cine.from_arrays(*arrays) for name, arrays in (long_axes or {}).items()})
+        return cls(views, ed, es)
+
+    def save(self, folder: str | Path, labels: bool = True, overwrite: bool = False) -> None:
+        """Write plain NIfTI that `cmrlab.load` reads, with no patient details and no `truth`."""
+        from cmrlab.data.nifti import save_study
+
+        save_study(self, folder, labels, overwrite)
+
+    def show(self) -> Any:
+        """The cine viewer: every view, with the contours of its labels."""
+        from cmrlab.viz.viewer import view_study
+
+        return view_study(self)
+
+    def _repr_html_(self) -> str:
+        from cmrlab.viz.thumbnails import study_html
+
+        return study_html(self)
+
+    def __repr__(self) -> str:
+        lines = [f"Study with {len(self.views)} view{'s' * (len(self.views) > 1)}"]
+        for name, cine in self.views.items():
+            lines.append(f"  {name}: {cine}" + (f" from {self.sources[name]}" if name in self.sources else ""))
+        if self.ed is not None:
+            lines.append(f"  ED is frame {self.ed}" + (f", ES frame {self.es}" if self.es is not None else ""))
+        return "\n".join(lines + [f"  left out: {reason}" for reason in self.left_out])

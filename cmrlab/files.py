@@ -1,0 +1,43 @@
+"""Saving that is all or nothing."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cmrlab.errors import InputError
+
+
+@contextmanager
+def new_folder(path: str | Path, overwrite: bool, own_files: Collection[str]) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block finishes.
+
+    A folder with files in it is replaced only with `overwrite`, and only if all of them are among
+    `own_files`, the names that this kind of result uses: nothing else that a user keeps is deleted.
+    """
+    path = Path(path).expanduser().resolve()
+    if path.is_file():
+        raise InputError(f"{path} is a file; give a new folder to save into")
+    present = sorted(entry.name for entry in path.iterdir()) if path.exists() else []
+    foreign = [name for name in present if name not in own_files]
+    if foreign:
+        raise InputError(f"{path} holds other files, such as {foreign[0]}; give a new folder to save into")
+    if present and not overwrite:
+        raise InputError(f"{path} already holds a result; give a new folder, or pass overwrite=True")
+    if path == Path.cwd():
+        raise InputError(f"{path} is the working directory; give a new folder to save into")
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as scratch:
+        new, old = Path(scratch, "new"), Path(scratch, "old")
+        new.mkdir()
+        yield new
+        try:
+            if path.exists():
+                path.rename(old)
+            new.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)

@@ -1,0 +1,1 @@
+"""Grids, motion fields and meshes, all in RAS+ millimetres."""

@@ -1,0 +1,90 @@
+"""Triangle meshes, and their exact cut with a plane."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cmrlab.errors import InputError
+
+if TYPE_CHECKING:
+    import pyvista
+
+ENDOCARDIUM, EPICARDIUM, BASE = 0, 1, 2
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mesh:
+    """A triangle surface in world millimetres, still or moving.
+
+    `vertices` is (vertex, 3), or (frame, vertex, 3) for a surface that moves; `mesh[frame]` is then one
+    frame of it. `faces` (face, 3) run anticlockwise seen from outside. In a heart's meshes, `sides`
+    (vertex,) says whether each vertex lies on the ENDOCARDIUM, the EPICARDIUM or the cut at the BASE.
+    """
+
+    vertices: Tensor
+    faces: Tensor
+    sides: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self.vertices.ndim not in (2, 3) or self.vertices.shape[-1] != 3:
+            raise InputError(f"vertices must be ([frame,] vertex, 3); got {tuple(self.vertices.shape)}")
+        if self.faces.shape[1:] != (3,):
+            raise InputError(f"faces must be (face, 3); got {tuple(self.faces.shape)}")
+
+    def __getitem__(self, frame: int) -> Mesh:
+        return replace(self, vertices=self.vertices[frame])
+
+    def area_vectors(self) -> Tensor:
+        """([frame,] face, 3): each face's outward normal times its area in mm^2."""
+        a, b, c = (self.vertices.index_select(-2, corner) for corner in self.faces.T)
+        return torch.linalg.cross(b - a, c - a) / 2
+
+    def volume_ml(self) -> Tensor:
+        """The enclosed volume, per frame if the mesh moves: a third of the sum of x . n dA."""
+        centred = self.vertices - self.vertices.mean(dim=-2, keepdim=True)  # keeps float32 accurate
+        return (centred.index_select(-2, self.faces[:, 0]) * self.area_vectors()).sum(dim=(-1, -2)) / 3000
+
+    def normals(self) -> Tensor:
+        """([frame,] vertex, 3): outward unit normals, averaged over the faces by area."""
+        per_corner = self.area_vectors().repeat_interleave(3, dim=-2)
+        total = torch.zeros_like(self.vertices).index_add(-2, self.faces.flatten(), per_corner)
+        return F.normalize(total, dim=-1)
+
+    def edges(self) -> Tensor:
+        """(3 * face, 2): the directed edges of every face."""
+        return torch.stack([self.faces, self.faces.roll(-1, dims=1)], dim=-1).reshape(-1, 2)
+
+    def is_watertight(self) -> bool:
+        """Whether each edge borders exactly two faces, which run along it in opposite directions."""
+        start, end = self.edges().T
+        count = self.vertices.shape[-2]
+        there, back = (start * count + end).unique(), (end * count + start).unique()
+        return len(there) == len(start) and torch.equal(there, back)
+
+    def cut(self, origin: Tensor, normal: Tensor) -> Tensor:
+        """The exact intersection of a still mesh with a plane, as line segments (segment, 2, 3)."""
+        heights = (self.vertices - origin.to(self.vertices)) @ normal.to(self.vertices)
+        above = (heights > 0)[self.faces]  # a vertex on the plane counts as below, so no cut is doubled
+        crosses = above != above.roll(-1, dims=1)
+        start, end = self.edges()[crosses.flatten()].T  # a face has two crossing edges or none
+        fraction = heights[start] / (heights[start] - heights[end])
+        return torch.lerp(self.vertices[start], self.vertices[end], fraction[:, None]).reshape(-1, 2, 3)
+
+    def to_pyvista(self) -> pyvista.PolyData:
+        """A still mesh as pyvista's, with `sides` as the point array "side"."""
+        import pyvista
+
+        vertices, faces = self.vertices.numpy(force=True), self.faces.numpy(force=True)
+        surface = pyvista.PolyData.from_regular_faces(vertices.copy(), faces.copy())
+        if self.sides is not None:
+            surface.point_data["side"] = self.sides.numpy(force=True).copy()
+        return surface
+
+    def __repr__(self) -> str:
+        frames = f"{len(self.vertices)} frames, " if self.vertices.ndim == 3 else ""
+        return f"Mesh({frames}{self.vertices.shape[-2]} vertices, {len(self.faces)} faces)"

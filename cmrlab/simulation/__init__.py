@@ -1,0 +1,1 @@
+"""The phantom: its anatomy, its motion and the scanner that images it."""

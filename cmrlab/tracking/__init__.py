@@ -1,0 +1,1 @@
+"""The trackers, and the Tracking that each of them returns."""

@@ -1,0 +1,1 @@
+"""Training samples, recipes and the one training loop."""

@@ -1,0 +1,1 @@
+"""The cine viewer, the 3D player and plots."""
