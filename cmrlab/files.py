@@ -1,11 +1,13 @@
-"""Saving that is all or nothing."""
+"""Saved results: folders that are written all or nothing, and carry their format's version."""
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from cmrlab.errors import InputError
 
@@ -41,3 +43,15 @@ def new_folder(path: str | Path, overwrite: bool, own_files: Collection[str]) ->
         finally:
             if old.exists() and not path.exists():
                 old.rename(path)
+
+
+def read_manifest(path: Path, newest_version: int) -> dict[str, Any]:
+    """The JSON file that describes a saved result, once its format's version is known to be readable."""
+    try:
+        manifest = json.loads(path.read_bytes())
+        version = manifest["format_version"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path} is missing, damaged or not written by cmrlab: {error}") from error
+    if version > newest_version:
+        raise InputError(f"{path} has format version {version}, from a newer cmrlab; upgrade to read it")
+    return manifest

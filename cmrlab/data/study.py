@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,23 @@ def as_tensor(values: Any, dtype: torch.dtype = torch.float32) -> Tensor:
     if isinstance(values, Tensor):
         return values.to(dtype)
     return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(dtype)
+
+
+def map_points(function: Callable[[Tensor], Tensor], points: Any) -> Any:
+    """Apply a function of tensors to points (..., 3): a tensor gives a tensor, and anything else an array."""
+    tensor = points if isinstance(points, Tensor) and points.dtype == torch.float64 else as_tensor(points)
+    if tensor.shape[-1:] != (3,):
+        raise InputError(f"points must be (n, 3); got shape {tuple(tensor.shape)}")
+    if not tensor.isfinite().all():
+        raise InputError("the points hold NaN or infinite values")
+    return function(tensor) if isinstance(points, Tensor) else function(tensor).numpy(force=True)
+
+
+def check_frame(frame: Any, count: int, name: str = "frame") -> int:
+    """`frame` as an int, or an InputError if it is not one of `count` frames."""
+    if frame not in range(count):
+        raise InputError(f"{name} must be a whole number from 0 to {count - 1}; got {frame!r}")
+    return int(frame)
 
 
 def as_labels(values: Any, shape: tuple[int, ...]) -> Tensor:
@@ -82,22 +99,16 @@ class Cine:
             float(thickness_mm or grid.spacing[2]),
             as_tensor([True] * slices if acquired is None else acquired, torch.bool).cpu(),
             torch.zeros(slices, 3) if shifts is None else as_tensor(shifts).cpu(),
-            cycle_ms,
+            float(cycle_ms) if cycle_ms else None,
         )
         for frame in cine.labels:
-            cine.check_frame(frame, "a labelled frame")
+            check_frame(frame, frames, "a labelled frame")
         for name, shape in {"phases": (frames,), "acquired": (slices,), "shifts": (slices, 3)}.items():
             if getattr(cine, name).shape != shape:
                 raise InputError(f"{name} must have shape {shape}; got {tuple(getattr(cine, name).shape)}")
         if not (cine.phases[0] >= 0 and cine.phases[-1] < 1 and (cine.phases.diff() > 0).all()):
             raise InputError(f"phases must ascend within [0, 1); got {cine.phases.tolist()}")
         return cine
-
-    def check_frame(self, frame: Any, name: str = "frame") -> int:
-        """`frame` as an int, or an InputError if this cine has no such frame."""
-        if frame not in range(len(self.images)):
-            raise InputError(f"{name} must be a whole number from 0 to {len(self.images) - 1}; got {frame!r}")
-        return int(frame)
 
     def frames_at(self, phases: Tensor) -> Tensor:
         """The nearest frame to each phase, round the cycle: this is how views are matched."""
@@ -135,6 +146,19 @@ class Cine:
         grid = self.grid.subgrid((i0, j0, 0), images.shape[1:])
         return replace(self, images=images, grid=grid, labels=labels)
 
+    def slice(self, k: int) -> Cine:
+        """One slice as a cine of its own."""
+        one = slice(k, k + 1)
+        labels = {frame: volume[..., one] for frame, volume in self.labels.items()}
+        grid = self.grid.subgrid((0, 0, k), (*self.grid.shape[:2], 1))
+        per_slice = {"acquired": self.acquired[one], "shifts": self.shifts[one]}
+        return replace(self, images=self.images[..., one].contiguous(), grid=grid, labels=labels, **per_slice)
+
+    def details(self) -> dict[str, Any]:
+        """What an affine cannot say, as JSON values that `from_arrays` takes back."""
+        lists = {name: getattr(self, name).tolist() for name in ("phases", "acquired", "shifts")}
+        return {**lists, "thickness_mm": self.thickness_mm, "cycle_ms": self.cycle_ms}
+
     def to(self, device: torch.device | str) -> Cine:
         labels = {frame: volume.to(device) for frame, volume in self.labels.items()}
         return replace(self, images=self.images.to(device), labels=labels)
@@ -171,7 +195,7 @@ class Study:
             raise InputError(f"a study needs a short-axis view, 'sax'; got {list(self.views)}")
         for name, frame in {"ed": self.ed, "es": self.es}.items():
             if frame is not None:
-                self.views["sax"].check_frame(frame, name)
+                check_frame(frame, len(self.views["sax"].images), name)
 
     @classmethod
     def from_arrays(

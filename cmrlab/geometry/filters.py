@@ -39,3 +39,9 @@ def linear_weights(known: Tensor, wanted: Tensor) -> Tensor:
     fraction = ((wanted - known[upper - 1]) / (known[upper] - known[upper - 1])).clamp(0, 1)[:, None]
     one_hot = torch.eye(len(known))
     return (1 - fraction) * one_hot[upper - 1] + fraction * one_hot[upper]
+
+
+def cyclic_weights(known: Tensor, wanted: Tensor) -> Tensor:
+    """As `linear_weights`, for phases in [0, 1) that wrap round the cycle."""
+    three_cycles = linear_weights(torch.cat([known - 1, known, known + 1]), wanted)
+    return three_cycles.reshape(len(wanted), 3, len(known)).sum(dim=1)

@@ -70,8 +70,10 @@ class Mesh:
         """The exact intersection of a still mesh with a plane, as line segments (segment, 2, 3)."""
         heights = (self.vertices - origin.to(self.vertices)) @ normal.to(self.vertices)
         above = (heights > 0)[self.faces]  # a vertex on the plane counts as below, so no cut is doubled
-        crosses = above != above.roll(-1, dims=1)
-        start, end = self.edges()[crosses.flatten()].T  # a face has two crossing edges or none
+        crossed = (above[:, 0] != above[:, 1]) | (above[:, 1] != above[:, 2])
+        faces, above = self.faces[crossed], above[crossed]
+        crosses = above != above.roll(-1, dims=1)  # true for two of each face's three edges
+        start, end = faces[crosses], faces.roll(-1, dims=1)[crosses]
         fraction = heights[start] / (heights[start] - heights[end])
         return torch.lerp(self.vertices[start], self.vertices[end], fraction[:, None]).reshape(-1, 2, 3)
 

@@ -1,0 +1,154 @@
+"""Telling the views apart by geometry and anatomy, since their descriptions mislead."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from scipy.optimize import linear_sum_assignment
+from torch import Tensor
+
+from cmrlab.data.segmentation import find_heart, load_segmenter
+from cmrlab.data.study import LV, MYOCARDIUM, RV, VIEWS, Cine, Study
+from cmrlab.errors import InputError, check_choice
+from cmrlab.geometry.grid import Grid
+
+# Where each long axis usually lies: degrees from the direction of the RV, positive toward inferior.
+USUAL_ANGLES = {"2ch": 78, "3ch": -46, "4ch": 12}
+ANGLE_TOLERANCE = 33
+AXIS_TOLERANCE_MM = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A cine that a reader found, before it is known which view it is."""
+
+    cine: Cine
+    source: str  # how messages name it
+    names: frozenset[str]  # what a user may call it in `views=`
+
+
+@dataclass(frozen=True, eq=False)
+class HeartAxes:
+    centres: Tensor  # (slice, 3): the middle of the LV cavity on each slice that shows it
+    to_apex: Tensor  # unit vectors
+    to_rv: Tensor
+
+
+def apex_sign(labels: Tensor) -> int:
+    """+1 if the LV in labels (i, j, k) narrows as k grows, and -1 if the stack runs from apex to base."""
+    areas = (labels >= MYOCARDIUM).sum(dim=(0, 1)).cpu() + (labels == LV).sum(dim=(0, 1)).cpu()
+    slices = areas.nonzero()[:, 0]
+    return 1 if ((slices - slices.float().mean()) * areas[slices]).sum() < 0 else -1
+
+
+def heart_axes(labels: Tensor, grid: Grid) -> HeartAxes:
+    """The LV's long axis, and the direction of the RV averaged over slices."""
+    centres, to_rv = [], torch.zeros(3)
+    for labelled, points in zip(labels.cpu().unbind(2), grid.points().unbind(2)):
+        if (labelled == LV).any():
+            centres.append(points[labelled == LV].mean(dim=0))
+            to_rv += F.normalize(points[labelled == RV] - centres[-1], dim=1).sum(dim=0)
+    stacked = torch.stack(centres)
+    heights = (stacked - stacked.mean(dim=0)) @ grid.normal
+    to_apex = F.normalize(heights @ (stacked - stacked.mean(dim=0)), dim=0) * apex_sign(labels)
+    return HeartAxes(stacked, to_apex, F.normalize(to_rv - (to_rv @ to_apex) * to_apex, dim=0))
+
+
+def place_plane(grid: Grid, axes: HeartAxes) -> tuple[float, float]:
+    """A plane's mean distance from the LV's axis in mm, and its angle about that axis in degrees."""
+    distance = ((axes.centres - grid.centre) @ grid.normal).abs().mean()
+    across = torch.linalg.cross(grid.normal, axes.to_apex)
+    inferior = torch.linalg.cross(axes.to_apex, axes.to_rv)
+    return float(distance), math.degrees(math.atan2(across @ inferior, across @ axes.to_rv))
+
+
+def choose_views(
+    candidates: list[Candidate], overrides: Mapping[str, object], left_out: list[str]
+) -> Study:
+    """Pick the short axis and the long axes. `overrides` maps a view to a candidate's name, or to None."""
+    named = {view: _named(candidates, view, name) for view, name in overrides.items()}
+    claimed = [candidate for matches in named.values() for candidate in matches]
+    if len(claimed) > len(set(claimed)):
+        raise InputError(f"views= gives one series to two views: {dict(overrides)}")
+    free = [candidate for candidate in candidates if candidate not in claimed]
+    chosen = {"sax": _short_axis(named.pop("sax", free))}
+    planes = [plane for candidate in free if candidate is not chosen["sax"] for plane in _planes(candidate)]
+    left_out = list(left_out)
+
+    named_planes = {view: [plane for c in matches for plane in _planes(c)] for view, matches in named.items()}
+    if planes or any(len(options) > 1 for options in named_planes.values()):
+        sax = chosen["sax"].cine
+        axes = heart_axes(*find_heart(load_segmenter(None, sax.images.device), sax))
+        for options in named_planes.values():
+            options.sort(key=lambda plane: place_plane(plane.cine.grid, axes)[0])
+        chosen.update(_long_axes(planes, axes, [view for view in USUAL_ANGLES if view not in named], left_out))
+    chosen.update({view: options[0] for view, options in named_planes.items() if options})
+
+    order = [view for view in VIEWS if view in chosen]
+    sources = {view: chosen[view].source for view in order}
+    return Study({view: chosen[view].cine for view in order}, sources=sources, left_out=left_out)
+
+
+def _named(candidates: list[Candidate], view: str, name: object) -> list[Candidate]:
+    check_choice("a view's name", view, VIEWS)
+    matches = [candidate for candidate in candidates if str(name) in candidate.names]
+    if not matches and (name is not None or view == "sax"):
+        found = "; ".join(candidate.source for candidate in candidates)
+        raise InputError(f"no cine is called {name!r}, for the {view} view; found {found}")
+    return matches
+
+
+def _short_axis(candidates: list[Candidate]) -> Candidate:
+    """The stack of three or more slices that shows the most LV."""
+    stacks = [candidate for candidate in candidates if candidate.cine.acquired.sum() >= 3]
+    if not stacks:
+        found = "; ".join(f"{c.source} has {int(c.cine.acquired.sum())}" for c in candidates) or "none is left"
+        raise InputError(f"no short-axis cine: it needs 3 or more parallel slices, but {found}")
+
+    def lv_ml(candidate: Candidate) -> float:
+        try:
+            labels, grid = find_heart(load_segmenter(None, candidate.cine.images.device), candidate.cine)
+        except InputError:
+            return 0
+        return float((labels[..., candidate.cine.acquired] == LV).sum()) * grid.voxel_ml
+
+    return stacks[0] if len(stacks) == 1 else max(stacks, key=lv_ml)
+
+
+def _planes(candidate: Candidate) -> list[Candidate]:
+    """Each acquired slice of a cine as a candidate of its own."""
+    cine = candidate.cine
+    if cine.grid.shape[2] == 1:
+        return [candidate]
+    return [
+        replace(candidate, cine=cine.slice(k), source=f"slice {k} of {candidate.source}")
+        for k in cine.acquired.nonzero()[:, 0].tolist()
+    ]
+
+
+def _long_axes(
+    planes: list[Candidate], axes: HeartAxes, views: list[str], left_out: list[str]
+) -> dict[str, Candidate]:
+    """Match planes to views, first by distance from the LV's axis and then by angle about it."""
+    misfit = 1000.0
+    costs, reasons = torch.full((len(planes), len(views)), misfit), []
+    for row, plane in enumerate(planes):
+        distance, angle = place_plane(plane.cine.grid, axes)
+        if abs(plane.cine.grid.normal @ axes.to_apex) > 0.5:
+            reasons.append("it cuts across the LV's long axis, and is not part of the short-axis stack")
+        elif distance > AXIS_TOLERANCE_MM:
+            reasons.append(f"it passes {distance:.0f} mm from the LV's long axis")
+        else:
+            reasons.append(f"it lies {(angle + 90) % 180 - 90:+.0f} degrees from the RV, where no view is lacking")
+            for column, view in enumerate(views):
+                deviation = abs((angle - USUAL_ANGLES[view] + 90) % 180 - 90)
+                if deviation <= ANGLE_TOLERANCE:
+                    costs[row, column] = deviation + 2 * distance
+    pairs = zip(*linear_sum_assignment(costs.numpy()))
+    found = {views[column]: planes[row] for row, column in pairs if costs[row, column] < misfit}
+    left_out += [f"{plane.source}: {why}" for plane, why in zip(planes, reasons) if plane not in found.values()]
+    return found

@@ -1,0 +1,102 @@
+"""What every tracker starts from: the heart found in the scan, and its shape at end-diastole (ED)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cmrlab.data import segmentation
+from cmrlab.data.study import LV, Cine
+from cmrlab.data.views import apex_sign
+from cmrlab.errors import InputError
+from cmrlab.geometry.distance import signed_distance
+from cmrlab.geometry.grid import Grid
+from cmrlab.measures.overlap import dice
+from cmrlab.tracking.mitral import mitral_plane
+from cmrlab.tracking.shape import HeartShape, one_hot, regions
+
+CROP_MM = 160
+CROP_MARGIN_MM = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Heart:
+    views: dict[str, Cine]  # cropped about the heart, without labels
+    ed: int
+    shape: HeartShape
+    probabilities: Tensor  # (frame, 4, i, j, k) on shape.grid: the segmenter's, or labels that may be used
+    cavity_ml: Tensor  # (frame,): part of the LV's volume in those, which times the cycle
+
+
+def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str | Path | None) -> Heart:
+    """Segment every frame, choose ED, and build its shape. `labels` is "none", "ed" or "all"."""
+    sax = views["sax"]
+    frames = range(len(sax.images))
+    given = {} if labels == "none" else sax.labels
+    trusted = given if labels == "all" else {}
+    network = segmentation.load_segmenter(weights, sax.images.device)
+    if len(trusted) == len(frames):
+        grid = segmentation.grid_around(sax, torch.stack(list(trusted.values())).amax(dim=0), sax.grid)
+    else:
+        grid = segmentation.grid_around(sax, *segmentation.find_heart(network, sax, ed or 0))
+
+    def from_labels(frame: int) -> Tensor:
+        return sax.resample(one_hot(given[frame]), grid)
+
+    def from_images(frames: list[int], passes: int) -> Tensor:
+        return segmentation.keep_heart(segmentation.predict(network, sax, frames, grid, passes))
+
+    thorough = len(segmentation.MIRRORS)
+    passes = thorough if len(frames) <= 2 else 1
+    probabilities = sax.images.new_empty(len(frames), 4, *grid.shape)
+    if unlabelled := [frame for frame in frames if frame not in trusted]:
+        probabilities[unlabelled] = from_images(unlabelled, passes)
+    for frame in trusted:
+        probabilities[frame] = from_labels(frame)
+
+    cavity_ml = _cavity_curve(probabilities, grid)
+    if ed is None:  # the fullest frame; among nearly full ones, one that somebody has labelled
+        labelled = [frame for frame in given if cavity_ml[frame] > 0.9 * cavity_ml.max()]
+        ed = max(labelled or frames, key=lambda frame: float(cavity_ml[frame]))
+    if ed not in trusted and passes < thorough:
+        probabilities[ed] = from_images([ed], thorough)[0]
+
+    at_ed = from_labels(ed) if ed in given else probabilities[ed]
+    ed_labels = segmentation.most_likely(at_ed)
+    complaint = f"no heart found in the {'labels' if ed in given else 'images'} of frame {ed}"
+    segmentation.check_heart(ed_labels[..., sax.acquired], grid, complaint)
+    if (overlap := dice(ed_labels, segmentation.most_likely(probabilities[ed]))[-1]) < 0.5:
+        raise InputError(f"the labels of frame {ed} do not lie on its heart (LV Dice {overlap:.2f}); try labels='none'")
+    if (lost := (cavity_ml < 0.02 * cavity_ml[ed]).nonzero()[:, 0].tolist()) or (lost := _blank_frames(sax)):
+        raise InputError(f"no heart found in frames {lost} of the short axis, though frame {ed} has one")
+
+    distances, sign = signed_distance(regions(at_ed), grid), apex_sign(ed_labels)
+    long_axes = [cine for name, cine in views.items() if name != "sax"]
+    base = mitral_plane(distances, grid, sign, long_axes, sax.phases[ed])
+    cropped = {name: _crop(cine, ed_labels, grid) for name, cine in views.items()}
+    return Heart(cropped, ed, HeartShape(distances, grid, sign, base), probabilities, cavity_ml)
+
+
+def _cavity_curve(probabilities: Tensor, grid: Grid) -> Tensor:
+    """The LV's volume in the slices that it never leaves. Basal ones come and go, and would add steps."""
+    per_slice = probabilities[:, LV].sum(dim=(1, 2)).cpu() * grid.voxel_ml
+    steady = per_slice.amin(dim=0) > 0.15 * per_slice.amax(dim=0)
+    steady &= per_slice.amax(dim=0) > 0.2 * per_slice.max()
+    curve = (per_slice[:, steady] if steady.any() else per_slice).sum(dim=1)
+    return (curve.roll(-1) + 4 * curve + curve.roll(1)) / 6 if len(curve) >= 10 else curve
+
+
+def _blank_frames(cine: Cine) -> list[int]:
+    darkest, brightest = cine.images.flatten(1).aminmax(dim=1)
+    return (darkest == brightest).nonzero()[:, 0].tolist()
+
+
+def _crop(cine: Cine, labels: Tensor, grid: Grid) -> Cine:
+    """A square of CROP_MM about the heart, or more if the heart needs it."""
+    voxels = cine.grid.to_voxel(grid.to_world(labels.nonzero().cpu()))
+    low, high = voxels.amin(dim=0), voxels.amax(dim=0)
+    extent = ((high - low) * cine.grid.spacing)[:2].max() + 2 * (CROP_MARGIN_MM + cine.shifts.norm(dim=1).max())
+    return replace(cine, labels={}).crop(cine.grid.to_world((low + high) / 2), max(CROP_MM, float(extent)))

@@ -1,0 +1,144 @@
+"""`Tracking`: what every method returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, as_labels, check_frame, map_points
+from cmrlab.errors import check_choice
+from cmrlab.geometry.distance import signed_distance
+from cmrlab.geometry.field import FORWARD, MotionField
+from cmrlab.geometry.grid import Grid, sample
+from cmrlab.geometry.mesh import Mesh
+from cmrlab.tracking.shape import Plane, close_ends, one_hot, regions
+
+if TYPE_CHECKING:
+    import pyvista
+
+    from cmrlab.analysis.summary import Summary
+
+
+@dataclass(eq=False, repr=False)
+class Tracking:
+    """A heart's meshes through the cycle, and the motion that carries them. All lengths are RAS+ mm."""
+
+    method: str
+    ed: int  # end-diastole and end-systole, as indices into the short axis's frames
+    es: int
+    ed_surfaces: dict[str, Mesh]
+    field: MotionField  # in the method's own direction
+    views: dict[str, Cine]  # the images, cropped about the heart
+    scan_grid: Grid  # the whole short axis's
+    base: Plane  # where the meshes are cut at ED; its normal points to the apex
+    unsupported: dict[str, str]  # the measures that this scan cannot support, with the reason
+
+    def __post_init__(self) -> None:
+        self._sources: dict[int, Tensor] = {}
+
+    @cached_property
+    def forward(self) -> MotionField:
+        """The field that is indexed on ED, and so moves points."""
+        return self.field if self.field.direction == FORWARD else self.field.invert()
+
+    @cached_property
+    def surfaces(self) -> dict[str, Mesh]:
+        """Moving meshes, (frame, vertex, 3): "myocardium", "lv" and, where the labels have one, "rv"."""
+        return {
+            name: replace(mesh, vertices=self.forward.move(mesh.vertices)) for name, mesh in self.ed_surfaces.items()
+        }
+
+    @property
+    def vertices(self) -> Tensor:
+        """(frame, vertex, 3): the LV myocardium."""
+        return self.surfaces["myocardium"].vertices
+
+    @property
+    def faces(self) -> Tensor:
+        return self.ed_surfaces["myocardium"].faces
+
+    def move(self, points: Any, frame: int) -> Any:
+        """Points (n, 3) of the ED frame to where they are in `frame`. An array gives an array."""
+        field = self.forward[check_frame(frame, len(self.field))]
+        return map_points(lambda ed: ed + field.sample(ed.to(field.displacements))[0].to(ed), points)
+
+    def warp_labels(self, labels: Any, frame: int) -> Any:
+        """Carry ED labels (i, j, k) on the short axis's voxels to `frame`. An array gives an array.
+
+        Shapes are interpolated between slices by their distances, so that sliding through thick slices
+        makes no jumps. Labels outside the crop about the heart stay as they are.
+        """
+        frame, sax = check_frame(frame, len(self.field)), self.views["sax"]
+        warped = as_labels(labels, self.scan_grid.shape).to(sax.images.device)
+        if self.field.displacements[frame].any():
+            i, j, _ = self.scan_grid.to_voxel(sax.grid.to_world(torch.zeros(3))).round().long().tolist()
+            window = warped[i : i + sax.grid.shape[0], j : j + sax.grid.shape[1]]
+            distances = signed_distance(regions(sax.resample(one_hot(window), sax.grid)), sax.grid)
+            cavity, left, right = (sample(*close_ends(distances, sax.grid), self._at_ed(frame)) < 0).unbind(-1)
+            window[:] = torch.where(cavity, LV, torch.where(left, MYOCARDIUM, RV * right))
+        return warped.to(labels) if isinstance(labels, Tensor) else warped.numpy(force=True)
+
+    def _at_ed(self, frame: int) -> Tensor:
+        """Where each voxel of the cropped short axis in `frame` was at ED."""
+        if frame not in self._sources:
+            sax, field = self.views["sax"], self.field[frame]
+            backward = field.invert(sax.grid) if field.direction == FORWARD else field
+            self._sources[frame] = backward.move(sax.points())[0]
+        return self._sources[frame]
+
+    def volumes(self) -> dict[str, Tensor]:
+        """Each surface's volume in mL, per frame."""
+        return {name: mesh.volume_ml() for name, mesh in self.surfaces.items()}
+
+    def summary(self) -> Summary:
+        """Volumes, ejection fractions, mass and MAPSE as a dict. A value is None if `.reasons` says why."""
+        from cmrlab.analysis.summary import summarise
+
+        return summarise(self)
+
+    def to_pyvista(self, frame: int, surface: str = "myocardium") -> pyvista.PolyData:
+        """One frame of a surface, with its displacement from ED in mm as a point array."""
+        check_choice("surface", surface, self.surfaces)
+        mesh = self.surfaces[surface][check_frame(frame, len(self.field))]
+        result = mesh.to_pyvista()
+        result.point_data["displacement_mm"] = (mesh.vertices - self.ed_surfaces[surface].vertices).numpy(force=True)
+        return result
+
+    def play(self) -> Any:
+        """The 3D player: the beating mesh among its cine planes."""
+        from cmrlab.viz.player import play
+
+        return play(self)
+
+    def show(self) -> Any:
+        """The cine viewer, with the meshes' contours on every view."""
+        from cmrlab.viz.viewer import view_tracking
+
+        return view_tracking(self)
+
+    def plot(self) -> Any:
+        """The volume curves and the descent of the base."""
+        from cmrlab.viz.plots import plot_function
+
+        return plot_function(self)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write everything that `load` needs into a new folder, whole or not at all."""
+        from cmrlab.tracking.storage import save_tracking
+
+        save_tracking(self, folder, overwrite)
+
+    @staticmethod
+    def load(folder: str | Path) -> Tracking:
+        from cmrlab.tracking.storage import load_tracking
+
+        return load_tracking(folder)
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.field)} frames, {len(self.ed_surfaces['myocardium'].vertices)} vertices"
+        return f"Tracking(method {self.method!r}, {counts}, ED frame {self.ed}, ES frame {self.es})"

@@ -1,0 +1,129 @@
+"""The heart's shape at end-diastole: a smooth interpolation between labelled slices, and its meshes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+import torch.nn.functional as F
+from scipy.interpolate import CubicSpline
+from torch import Tensor
+
+from cmrlab.data.study import LV, MYOCARDIUM, RV
+from cmrlab.geometry.distance import REACH_MM
+from cmrlab.geometry.filters import blur
+from cmrlab.geometry.grid import Grid, interpolate, sample, transform_points
+from cmrlab.geometry.isosurface import count_crossings, isosurface
+from cmrlab.geometry.mesh import BASE, ENDOCARDIUM, Mesh
+
+WALL_VERTICES = 20_000
+THINNEST_WALL_MM = 2.8  # closes the ring where the outflow tract opens it
+THINNEST_APEX_MM = 4.5
+
+
+def regions(probabilities: Tensor) -> Tensor:
+    """From classes (..., 4, i, j, k) to three regions: the LV cavity, the LV with its wall, and the RV.
+
+    These are solid, so they interpolate between slices where a thin ring would break.
+    """
+    classes = probabilities.unbind(dim=-4)
+    return torch.stack([classes[LV], classes[LV] + classes[MYOCARDIUM], classes[RV]], dim=-4)
+
+
+def one_hot(labels: Tensor) -> Tensor:
+    """Labels (i, j, k) as probabilities (4, i, j, k)."""
+    return (labels == torch.arange(4).to(labels)[:, None, None, None]).float()
+
+
+def close_ends(distances: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
+    """Prepare in-plane distances (..., i, j, k) for reading between slices, and past the stack's ends.
+
+    An empty slice is added at each end. With distances limited to half the slice spacing, a region
+    then ends halfway between the last slice that shows it and the first that does not.
+    """
+    limit = max(float(grid.spacing[2]) / 2, 5.0)
+    closed = F.pad(distances.clamp(-limit, limit), (1, 1), value=limit)
+    return closed, grid.subgrid((0, 0, -1), closed.shape[-3:])
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    point: Tensor
+    normal: Tensor  # unit
+
+    def height(self, points: Tensor) -> Tensor:
+        return (points - self.point.to(points)) @ self.normal.to(points)
+
+
+@dataclass(frozen=True, eq=False)
+class HeartShape:
+    distances: Tensor  # (region, i, j, k): signed mm within each slice
+    grid: Grid
+    apex_sign: int  # +1 if k grows toward the apex
+    base: Plane  # the mitral plane; its normal points to the apex
+
+    def slices_of(self, region: int) -> Tensor:
+        """The slices that show a region, from base to apex."""
+        slices = (self.distances[region] < 0).flatten(0, 1).any(dim=0).nonzero()[:, 0].cpu()
+        return slices if self.apex_sign > 0 else slices.flip(0)
+
+    def solids(self, grid: Grid) -> Tensor:
+        """The regions' distances (region, i, j, k) on a fine grid along the stack's axes, open at the base."""
+        plane = transform_points(self.grid.world_to_sampling, grid.subgrid((0, 0, 0), (*grid.shape[:2], 1)).points())
+        coordinates = plane[None, :, :, 0, 1:].to(self.distances).expand(3, -1, -1, -1)
+        smooth = blur(self.distances, (0.8, 0.8, 0))
+        contours = interpolate(smooth.movedim(3, 1), coordinates)  # (region, i, j, slice)
+        column = grid.subgrid((0, 0, 0), (1, 1, grid.shape[2])).points()[0, 0]
+        gap = float(self.grid.spacing[2])
+        depths = self.grid.to_voxel(column)[:, 2] * self.apex_sign * gap  # mm toward the apex
+
+        solids, tip = torch.full((3, *grid.shape), REACH_MM, device=contours.device), 0.0
+        for region, solid in enumerate(solids):
+            slices = self.slices_of(region)
+            if len(slices) == 0:
+                continue
+            knots = slices * self.apex_sign * gap
+            tip = max(float(knots[-1]) + 0.6 * gap, tip + THINNEST_APEX_MM if region == 1 else -torch.inf)
+            solid[:] = _loft(contours[region][..., slices], knots, depths, tip)
+            if region == 2:
+                solid.clamp_(min=(knots[0] - gap / 2 - depths).to(solid))
+        solids = blur(solids, (0, 0, 1.0))
+        solids[1] = torch.minimum(solids[1], solids[0] - THINNEST_WALL_MM)
+        solids[2] = torch.maximum(solids[2], -solids[1])
+        return solids
+
+    def box(self, spacing_mm: float) -> Grid:
+        """An isotropic grid that holds the whole heart."""
+        inside = self.grid.to_world((self.distances.amin(dim=0) < 0).nonzero().cpu())
+        beyond = (float(self.grid.spacing[2]) + THINNEST_APEX_MM) * self.grid.normal
+        return self.grid.box_around(torch.cat([inside - beyond, inside + beyond]), 5, spacing_mm)
+
+    def meshes(self) -> dict[str, Mesh]:
+        """Closed surfaces: "myocardium", "lv" and, if the labels hold one, "rv"."""
+        spacing = 3.0
+        for _ in range(2):  # the first, coarse pass finds the spacing that gives WALL_VERTICES
+            grid = self.box(spacing)
+            cavity, outside, rv = self.solids(grid)
+            above_base = -self.base.height(grid.points(cavity.device))
+            wall_sides = torch.stack([-cavity, outside, above_base])  # in the order of Mesh.sides
+            spacing *= (count_crossings(wall_sides.amax(dim=0)) / WALL_VERTICES) ** 0.5
+
+        wall, lv = isosurface(wall_sides.amax(dim=0), grid), isosurface(cavity.maximum(above_base), grid)
+        lv_is_cut = sample((above_base - cavity)[None], grid, lv.vertices)[:, 0] > 0
+        meshes = {
+            "myocardium": replace(wall, sides=sample(wall_sides, grid, wall.vertices).argmax(dim=1)),
+            "lv": replace(lv, sides=torch.where(lv_is_cut, BASE, ENDOCARDIUM)),
+        }
+        return {**meshes, "rv": isosurface(rv, grid)} if (rv < -0.5).any() else meshes
+
+
+def _loft(contours: Tensor, knots: Tensor, depths: Tensor, tip: float) -> Tensor:
+    """Distances (i, j, depth) through contours (i, j, knot): a cubic spline, then a dome up to the tip."""
+    weights = torch.ones(len(depths), 1)
+    if len(knots) > 1:
+        spline = CubicSpline(knots.numpy(), torch.eye(len(knots)).numpy(), bc_type="natural")
+        weights = torch.from_numpy(spline(depths.clamp(knots[0], knots[-1]).numpy()))
+    radius = float(-contours[..., -1].min().clamp(max=-1))
+    share = ((depths - knots[-1]) / (tip - knots[-1])).relu()
+    dome = radius * (1 - (1 - share).relu().sqrt()) + 2 * (depths - tip).relu()
+    return contours @ weights.T.to(contours) + dome.to(contours)

@@ -1,0 +1,30 @@
+"""What all pictures share: colours that colour-blind readers can tell apart, and the grey scale."""
+
+import base64
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from cmrlab.data.study import Cine
+from cmrlab.networks.segmenter import brightest
+
+COLOURS = {"myocardium": "#E69F00", "lv": "#D55E00", "rv": "#56B4E9"}  # from Okabe and Ito's palette
+NAMES = {"myocardium": "Myocardium", "lv": "LV cavity", "rv": "RV cavity"}
+
+
+def grey_levels(cine: Cine) -> Tensor:
+    """The images as uint8, on one scale for all frames and slices."""
+    first = cine.images[0][..., cine.acquired]
+    black = first.min()
+    white = black + 1.1 * (brightest(first) - black).clamp(min=1e-20)
+    return ((cine.images - black) * (255 / (white - black))).clamp(0, 255).to("cpu", torch.uint8)
+
+
+def jpeg_address(pixels: np.ndarray) -> str:
+    """A data URL of a uint8 picture (row, column)."""
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=90)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
