@@ -20,16 +20,17 @@ from cmrlab.simulation.anatomy import KINDS
 from cmrlab.training.loop import Recipe
 from cmrlab.training.segmentation import labelled_stacks, segmentation_task
 
-SHIPPED = Recipe(
+FIRST_ROUND = Recipe(
     steps=30_000, batch_size=16, learning_rate=2e-3, weight_decay=0.08, validate_every=1000, mixed_precision="bf16"
 )
+ROUNDS = (FIRST_ROUND, replace(FIRST_ROUND, steps=18_000, learning_rate=8e-4, weight_decay=0.05, seed=1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("acdc", type=Path, help="the folder that holds patient001 to patient100")
     parser.add_argument("run", type=Path, help="the folder for checkpoints")
-    parser.add_argument("--steps", type=int, default=SHIPPED.steps)
+    parser.add_argument("--steps", type=int, help="steps in each round, for a shorter run")
     parser.add_argument("--phantoms", type=int, default=60)
     arguments = parser.parse_args()
 
@@ -52,9 +53,11 @@ def main() -> None:
             long_axes += labelled_stacks(replace(cine, labels={0: torch.zeros_like(cine.labels[0])}))
 
     task = segmentation_task([(0.86, real), (0.13, simulated), (0.01, long_axes)], validation)
-    torch.manual_seed(SHIPPED.seed)
+    torch.manual_seed(FIRST_ROUND.seed)
     network = Segmenter().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    cmrlab.train(network, task, replace(SHIPPED, steps=arguments.steps), arguments.run)
+    for number, recipe in enumerate(ROUNDS, start=1):
+        recipe = replace(recipe, steps=arguments.steps or recipe.steps)
+        cmrlab.train(network, task, recipe, arguments.run / f"round{number}")
     save_weights(network.half(), arguments.run / "segmenter.safetensors")
 
 

@@ -17,7 +17,7 @@ class Summary(dict[str, Optional[float]]):
 
     def __init__(self, values: dict[str, float], reasons: dict[str, str]) -> None:
         super().__init__({**values, **dict.fromkeys(reasons)})
-        self.reasons = reasons
+        self.reasons = dict(reasons)
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -34,16 +34,14 @@ def base_descent(tracking: Tracking) -> Tensor:
 
 
 def summarise(tracking: Tracking) -> Summary:
-    """Volumes are those that the meshes enclose, so papillary muscles count as cavity."""
-    volumes, values, reasons = tracking.volumes(), {}, dict(tracking.unsupported)
-    for surface, prefix in {"lv": "", "rv": "rv_"}.items():
-        names = [prefix + name for name in ("edv_ml", "esv_ml", "sv_ml", "ef_percent")]
-        if surface in volumes:
-            full, empty = volumes[surface][[tracking.ed, tracking.es]].tolist()
-            values.update(zip(names, (full, empty, full - empty, 100 * (full - empty) / full)))
-        else:
-            reasons.update(dict.fromkeys(names, "the ED frame's labels hold no RV"))
-        if surface == "lv":
-            values["mass_g"] = MUSCLE_G_PER_ML * float(volumes["myocardium"][tracking.ed])
-            values["mapse_mm"] = float(base_descent(tracking).max())
-    return Summary(values, reasons)
+    """The LV's volumes are those that its meshes enclose, so papillary muscles count as cavity."""
+    edv, esv = (float(tracking.surfaces["lv"][frame].volume_ml()) for frame in (tracking.ed, tracking.es))
+    values = {
+        "edv_ml": edv,
+        "esv_ml": esv,
+        "sv_ml": edv - esv,
+        "ef_percent": 100 * (edv - esv) / edv,
+        "mass_g": MUSCLE_G_PER_ML * float(tracking.ed_surfaces["myocardium"].volume_ml()),
+        "mapse_mm": float(base_descent(tracking).max()),
+    }
+    return Summary(values, tracking.unsupported)

@@ -12,10 +12,9 @@ def along(matrix: Tensor, values: Tensor, dim: int) -> Tensor:
     """Apply a (new, old) matrix to one axis of `values`."""
     dim %= values.ndim
     matrix = matrix.to(values)
-    if dim == values.ndim - 1:
-        return values @ matrix.T
     before, after = values.shape[:dim], values.shape[dim + 1 :]
-    result = matrix @ values.reshape(before.numel(), values.shape[dim], after.numel())
+    blocks = values.reshape(before.numel(), values.shape[dim], after.numel())
+    result = blocks[..., 0] @ matrix.T if after.numel() == 1 else matrix @ blocks
     return result.reshape(*before, len(matrix), *after)
 
 

@@ -15,7 +15,7 @@ from cmrlab.errors import InputError
 def transform_points(matrix: Tensor, points: Tensor) -> Tensor:
     """Apply a 4x4 affine to points (..., 3)."""
     matrix = matrix.to(points)
-    return points @ matrix[:3, :3].T + matrix[:3, 3]
+    return F.linear(points, matrix[:3, :3], matrix[:3, 3])
 
 
 def transform_vectors(matrix: Tensor, vectors: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.field import FORWARD, MotionField
 from cmrlab.geometry.grid import Grid, sample
 from cmrlab.geometry.mesh import Mesh
-from cmrlab.tracking.shape import Plane, close_ends, one_hot, regions
+from cmrlab.tracking.shape import Plane, close_ends, one_hot, regions, round_off
 
 if TYPE_CHECKING:
     import pyvista
@@ -78,7 +78,7 @@ class Tracking:
         if self.field.displacements[frame].any():
             i, j, _ = self.scan_grid.to_voxel(sax.grid.to_world(torch.zeros(3))).round().long().tolist()
             window = warped[i : i + sax.grid.shape[0], j : j + sax.grid.shape[1]]
-            distances = signed_distance(regions(sax.resample(one_hot(window), sax.grid)), sax.grid)
+            distances = round_off(signed_distance(regions(sax.resample(one_hot(window), sax.grid)), sax.grid))
             cavity, left, right = (sample(*close_ends(distances, sax.grid), self._at_ed(frame)) < 0).unbind(-1)
             window[:] = torch.where(cavity, LV, torch.where(left, MYOCARDIUM, RV * right))
         return warped.to(labels) if isinstance(labels, Tensor) else warped.numpy(force=True)
@@ -96,7 +96,7 @@ class Tracking:
         return {name: mesh.volume_ml() for name, mesh in self.surfaces.items()}
 
     def summary(self) -> Summary:
-        """Volumes, ejection fractions, mass and MAPSE as a dict. A value is None if `.reasons` says why."""
+        """The LV's volumes, ejection fraction, mass and MAPSE as a dict. `.reasons` explains each None."""
         from cmrlab.analysis.summary import summarise
 
         return summarise(self)

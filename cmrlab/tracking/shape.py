@@ -35,6 +35,11 @@ def one_hot(labels: Tensor) -> Tensor:
     return (labels == torch.arange(4).to(labels)[:, None, None, None]).float()
 
 
+def round_off(distances: Tensor) -> Tensor:
+    """Smooth the pixels' corners out of in-plane distances (..., i, j, k)."""
+    return blur(distances, (0.8, 0.8, 0))
+
+
 def close_ends(distances: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
     """Prepare in-plane distances (..., i, j, k) for reading between slices, and past the stack's ends.
 
@@ -71,7 +76,7 @@ class HeartShape:
         """The regions' distances (region, i, j, k) on a fine grid along the stack's axes, open at the base."""
         plane = transform_points(self.grid.world_to_sampling, grid.subgrid((0, 0, 0), (*grid.shape[:2], 1)).points())
         coordinates = plane[None, :, :, 0, 1:].to(self.distances).expand(3, -1, -1, -1)
-        smooth = blur(self.distances, (0.8, 0.8, 0))
+        smooth = round_off(self.distances)
         contours = interpolate(smooth.movedim(3, 1), coordinates)  # (region, i, j, slice)
         column = grid.subgrid((0, 0, 0), (1, 1, grid.shape[2])).points()[0, 0]
         gap = float(self.grid.spacing[2])

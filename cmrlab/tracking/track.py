@@ -50,7 +50,12 @@ def track(
         raise InputError("tracking needs at least 2 frames; the short axis has 1")
     ed = study.ed if ed is None else check_frame(ed, len(sax.images), "ed")
 
-    views = {name: cine.to(device or sax.images.device) for name, cine in study.views.items()}
+    try:
+        device = torch.empty(0, device=device or sax.images.device).device
+    except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without that device
+        raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from error
+
+    views = {name: cine.to(device) for name, cine in study.views.items()}
     heart = find_start(views, labels, ed, weights)
     field = TRACKERS[method](heart)
     es = int(heart.cavity_ml.argmin())
@@ -69,8 +74,8 @@ def _unsupported(heart: Heart, es: int) -> dict[str, str]:
     """Without a long axis, the base's descent shows only in when the wall leaves each slice."""
     if len(heart.views) > 1:
         return {}
-    if len(heart.probabilities) < 10:
-        return {"mapse_mm": "it needs a long-axis view, or a short axis of 10 frames or more"}
+    if len(heart.probabilities) < 10 or heart.shape.grid.spacing[2] > 12.5:
+        return {"mapse_mm": "it needs a long-axis view, or 10 frames of slices at most 12 mm apart"}
     outermost = heart.probabilities[es, LV, :, :, 0 if heart.shape.apex_sign > 0 else -1]
     if outermost.sum() > 0.3 * heart.probabilities[es, LV].sum(dim=(0, 1)).max():
         return {"mapse_mm": "the base never comes into the short-axis stack, and there is no long-axis view"}

@@ -1,0 +1,72 @@
+"""Seconds for a whole real cycle, beside demons in the same run; and for everything else that users wait on."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+
+import cmrlab
+from benchmarks.common import data_folder, print_table
+from cmrlab.data.study import Study
+from cmrlab.simulation.anatomy import KINDS
+from cmrlab.tracking.baselines import demons_pair, register_frames
+
+PEAK_MEMORY = """
+import resource, sys, cmrlab
+cmrlab.track(cmrlab.load(sys.argv[1])).surfaces
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def seconds(action: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def scan_to_meshes(study: Study) -> object:
+    return cmrlab.track(study).surfaces
+
+
+def time_scan(path: Path) -> dict[str, float]:
+    study = cmrlab.load(path)
+    tracking = cmrlab.track(study)
+    crop = study.views["sax"].crop(tracking.views["sax"].grid.centre, 160)
+    ours = seconds(partial(scan_to_meshes, study))
+    # Demons is timed on its registrations alone: no segmenting, meshing or inverting.
+    theirs = seconds(partial(register_frames, crop, tracking.ed, demons_pair))
+    return {
+        "load": seconds(partial(cmrlab.load, path)),
+        "track": ours,
+        "demons": theirs,
+        "Ratio": theirs / ours,
+        "show": seconds(tracking.show),
+        "play": seconds(tracking.play),
+    }
+
+
+def main() -> None:
+    data = data_folder()
+    scans = [data / "bivme", *sorted((data / "sunnybrook").glob("SCD*"))]
+    # These come first, because a new process inherits its parent's peak memory.
+    peaks = [int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path])) / 1e9 for path in scans]
+    rows = {path.name: [{**time_scan(path), "Peak GB": peak}] for path, peak in zip(scans, peaks)}
+    print_table(f"Seconds on {torch.get_num_threads()} threads, the median of three runs", rows)
+
+    making = [seconds(partial(cmrlab.phantom, kind, seed), repeats=1) for kind in KINDS for seed in range(4)]
+    print(f"\nMaking a phantom: median {median(making):.2f} s, slowest of {len(making)} {max(making):.2f} s")
+    for command in (["--help"], ["info", str(scans[0])], ["demo"]):
+        run = partial(subprocess.check_output, [sys.executable, "-m", "cmrlab", *command])
+        print(f"cmrlab {command[0]}: {seconds(run):.2f} s")
+
+
+if __name__ == "__main__":
+    main()

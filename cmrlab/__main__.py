@@ -1,0 +1,3 @@
+from cmrlab.cli import main
+
+raise SystemExit(main())

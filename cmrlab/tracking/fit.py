@@ -1,0 +1,82 @@
+"""The default tracker: one smooth, periodic motion for the whole cycle, fitted to every view at once."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from tqdm.auto import trange
+
+from cmrlab.geometry.field import MotionField
+from cmrlab.geometry.spline import PointReader
+from cmrlab.tracking.evidence import LongAxis, ShortAxis, Tissue
+from cmrlab.tracking.heart import Heart
+from cmrlab.tracking.model import SplineMotion, TimeModes
+
+STEPS = 60
+POINT_SETS = 5  # the steps take turns at these
+# Weights of the bending energy, for motion along the stack's i, j and k. Long axes cross the mitral ring at
+# six points at most, so what they say about its descent must be spread round it by a stiff field.
+BENDING = (2.0, 2.0, 10.0)
+BENDING_WITH_LONG_AXES = (9.0, 9.0, 300.0)
+STEP_MM = (2.5, 2.0, 1.1)  # for the coarse, medium and fine splines
+
+
+def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
+    """Minimise the mismatch of every kind of evidence, plus the motion's bending energy."""
+    phases = heart.views["sax"].phases
+    modes = TimeModes(phases, heart.ed, heart.cavity_ml)
+    box = heart.shape.box(3.0)
+    solids = heart.shape.solids(box)
+    short_axis, tissue = ShortAxis(heart, modes), Tissue(heart, modes, solids, box)
+    long_axes = [LongAxis(cine, heart, modes, solids, box) for name, cine in heart.views.items() if name != "sax"]
+    views: list[ShortAxis | LongAxis] = [short_axis, *(view for view in long_axes if view.usable)]
+    short_axis.has_long_axes = len(views) > 1
+    motion = SplineMotion(box, torch.cat([short_axis.region, tissue.region]), len(modes))
+
+    generator, point_sets = torch.Generator().manual_seed(seed), []
+    for _ in range(POINT_SETS):
+        points = [view.draw(generator) for view in views]
+        read_slopes = PointReader(motion.fine, tissue.draw(generator), slopes=True)
+        point_sets.append((points, PointReader(motion.fine, torch.cat(points)), read_slopes))
+
+    # The evidence is a mean over the frames that move, so the bending is too.
+    stiffness = solids.new_tensor(BENDING_WITH_LONG_AXES if short_axis.has_long_axes else BENDING)
+    stiffness *= float(tissue.curves[:, 0].square().mean())
+    optimiser = Adam(motion.parameters)
+    for step in trange(STEPS, desc="fitting", delay=1.5, leave=False):
+        progress = step / (STEPS - 1)
+        points, read, read_slopes = point_sets[step % POINT_SETS]
+        with torch.enable_grad():
+            coefficients, bending = motion.coefficients()
+            loss = stiffness @ bending + tissue.mismatch(read_slopes(coefficients), step)
+            for view, own, values in zip(views, points, read(coefficients).split([len(own) for own in points])):
+                loss = loss + view.mismatch(own, values, step, progress)
+        pace = min(1, (step + 1) / 4) * (0.515 + 0.485 * math.cos(math.pi * progress))
+        coarse, medium, fine = (pace * mm for mm in STEP_MM)
+        optimiser.step(loss, [coarse, medium, fine * min(1, 4 * progress)])
+    return motion.field(modes(phases))
+
+
+class Adam:
+    """Adam for vectors (..., 3), changed in two ways that torch's does not offer.
+
+    Each vector is scaled as a whole, so the result does not depend on the world's axes. And one whose
+    gradient is small beside the largest takes a small step, so that noise does not move empty regions.
+    """
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        self.parameters, self.count = parameters, 0
+        self.means = [torch.zeros_like(parameter) for parameter in parameters]
+        self.squares = [torch.zeros_like(parameter[..., :1]) for parameter in parameters]
+
+    @torch.no_grad()
+    def step(self, loss: Tensor, sizes: list[float]) -> None:
+        self.count += 1
+        unbias = math.sqrt(1 - 0.95**self.count) / (1 - 0.8**self.count)
+        gradients = torch.autograd.grad(loss, self.parameters)
+        for parameter, gradient, mean, square, size in zip(self.parameters, gradients, self.means, self.squares, sizes):
+            mean.lerp_(gradient, 0.2)
+            scale = square.lerp_(gradient.square().sum(dim=-1, keepdim=True), 0.05).sqrt()
+            parameter.addcdiv_(mean, scale + 0.06 * scale.max() + 1e-12, value=-size * unbias)

@@ -1,0 +1,66 @@
+"""Grids, shapes and files that the tests share."""
+
+import nibabel
+import numpy as np
+import pydicom
+import torch
+from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
+from scipy.spatial.transform import Rotation
+
+from cmrlab import Grid
+
+
+def oblique_grid(seed=0, shape=(23, 18, 11), spacing=(1.7, 2.3, 4.1), mirrored=False):
+    """Rotated, off-centre, anisotropic and non-cubic."""
+    axes = Rotation.random(random_state=seed).as_matrix() * [1, -1 if mirrored else 1, 1]
+    return Grid.centred((31.0, -12.0, 57.0), shape, spacing, axes)
+
+
+def points_inside(grid, count=200, margin=0.0):
+    return grid.to_world(margin + torch.rand(count, 3) * (torch.tensor(grid.shape) - 1 - 2 * margin))
+
+
+def write_nifti(path, volumes, affine):
+    """`volumes` is (frame, i, j, k) or (i, j, k)."""
+    array = np.asarray(volumes)
+    nibabel.save(nibabel.Nifti1Image(np.moveaxis(array, 0, 3) if array.ndim == 4 else array, np.asarray(affine)), path)
+    return path
+
+
+def dicom_datasets(cine, series, description="cine"):
+    """{(frame, slice): dataset}, as one series."""
+    lps = np.diag([-1, -1, 1, 1]) @ cine.grid.voxel_to_world.numpy()
+    spacing, uid, datasets = cine.grid.spacing.tolist(), generate_uid(), {}
+    for k in range(cine.grid.shape[2]):
+        for frame, image in enumerate(cine.images):
+            dataset = datasets[frame, k] = pydicom.Dataset()
+            dataset.file_meta = pydicom.dataset.FileMetaDataset()
+            dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+            dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = MRImageStorage
+            dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = generate_uid()
+            dataset.PatientName, dataset.PatientID, dataset.StudyDate = "Secret^Name", "SECRET7", "20200317"
+            dataset.StudyInstanceUID, dataset.SeriesInstanceUID = "1.2.3", uid
+            dataset.SeriesNumber, dataset.SeriesDescription = series, description
+            dataset.InstanceNumber = 1 + frame + k * len(cine.images)
+            dataset.TriggerTime, dataset.NominalInterval = round(900 * frame / len(cine.images), 2), 900
+            dataset.ImagePositionPatient = (lps @ [0, 0, k, 1])[:3].round(4).tolist()
+            dataset.ImageOrientationPatient = (lps[:3, :2] / spacing[:2]).T.ravel().round(7).tolist()
+            dataset.PixelSpacing = [round(spacing[1], 6), round(spacing[0], 6)]
+            dataset.SliceThickness = cine.thickness_mm
+            dataset.Columns, dataset.Rows = cine.grid.shape[:2]
+            dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
+            dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, 0
+            dataset.PixelData = image[:, :, k].round().numpy().T.astype("<u2").tobytes()
+    return datasets
+
+
+def write_dicom(folder, datasets):
+    """Shuffled, and without endings, so that file names say nothing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    datasets, start = list(datasets), len(list(folder.iterdir()))
+    for number, index in enumerate(np.random.default_rng(0).permutation(len(datasets)), start):
+        datasets[index].preamble = bytes(128)
+        if pydicom.__version__ < "3":
+            datasets[index].is_little_endian, datasets[index].is_implicit_VR = True, False
+        datasets[index].save_as(folder / f"IM{number:05d}")
+    return folder

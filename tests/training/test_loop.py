@@ -1,0 +1,63 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import cmrlab
+from cmrlab.networks.checkpoints import load_weights
+from cmrlab.networks.segmenter import Segmenter
+from cmrlab.training.loop import Recipe
+from cmrlab.training.segmentation import labelled_stacks, random_crop, segmentation_task
+
+RECIPE = Recipe(steps=6, batch_size=2, learning_rate=1e-2, validate_every=2)
+
+
+@pytest.fixture
+def task(pair):
+    return segmentation_task([(1, labelled_stacks(pair.views["sax"]))], [pair.views["sax"]])
+
+
+def small_network():
+    torch.manual_seed(0)
+    return Segmenter((8, 16, 16))
+
+
+def failing_at(task, call, result):
+    """The task, but `result()` stands in for its loss at this call."""
+    calls = iter(range(10**6))
+    return replace(task, loss=lambda network, batch: result() if next(calls) == call else task.loss(network, batch))
+
+
+def test_training_learns(task, tmp_path):
+    history = cmrlab.train(small_network(), task, replace(RECIPE, steps=90, batch_size=4, validate_every=30), tmp_path)
+    assert history[-1]["loss"] < 0.7 * history[0]["loss"] and history[-1]["score"] > 0.3
+    assert isinstance(load_weights(Segmenter, tmp_path / "best.safetensors"), Segmenter)
+
+
+def test_an_interrupted_run_resumes_exactly(task, tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    whole, resumed = small_network(), small_network()
+    history = cmrlab.train(whole, task, RECIPE, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        cmrlab.train(small_network(), failing_at(task, 3, interrupt), RECIPE, tmp_path / "cut")
+    assert cmrlab.train(resumed, task, RECIPE, tmp_path / "cut") == history
+    assert all(torch.equal(a, b) for a, b in zip(whole.state_dict().values(), resumed.state_dict().values()))
+    with pytest.raises(cmrlab.InputError, match="another recipe"):
+        cmrlab.train(resumed, task, replace(RECIPE, steps=8), tmp_path / "cut")
+
+
+def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(task, tmp_path):
+    with pytest.raises(FloatingPointError, match="nan at step 3"):
+        cmrlab.train(small_network(), failing_at(task, 3, lambda: torch.tensor(torch.nan)), RECIPE, tmp_path)
+    assert all(p.isfinite().all() for p in load_weights(Segmenter, tmp_path / "last.safetensors").parameters())
+
+
+def test_augmented_labels_stay_on_their_image(pair):
+    stack = labelled_stacks(pair.views["sax"])[0]
+    stack, rng = replace(stack, images=(stack.labels == 2).float()), np.random.default_rng(0)
+    for _ in range(20):
+        images, targets = random_crop(stack, rng)
+        np.testing.assert_allclose(images[1], targets[2], atol=1e-5)
