@@ -23,7 +23,7 @@ from cmrlab.training.segmentation import labelled_stacks, segmentation_task
 FIRST_ROUND = Recipe(
     steps=30_000, batch_size=16, learning_rate=2e-3, weight_decay=0.08, validate_every=1000, mixed_precision="bf16"
 )
-ROUNDS = (FIRST_ROUND, replace(FIRST_ROUND, steps=18_000, learning_rate=8e-4, weight_decay=0.05, seed=1))
+ROUNDS = (FIRST_ROUND, replace(FIRST_ROUND, steps=16_000, learning_rate=8e-4, weight_decay=0.05, seed=1))
 
 
 def main() -> None:

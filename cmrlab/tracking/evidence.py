@@ -20,18 +20,18 @@ from cmrlab.tracking.shape import close_ends, regions
 SHORT_AXIS_BRIGHTNESS = 0.3
 LONG_AXIS_TO_ED = 0.5
 LONG_AXIS_TO_PREVIOUS = 0.6
-INCOMPRESSIBILITY = 0.8
+INCOMPRESSIBILITY = 0.012
 FOLD_BARRIER = 10.0
 
-LEAST_VOLUME_RATIO = 0.15  # the barrier starts here, well before a fold
+LEAST_VOLUME_RATIO = 0.12  # the barrier starts here, well before a fold
 SHADING_MM = 9.0  # broader patterns belong to the coils, and stay put while the tissue moves
 FRAMES_PER_STEP = 8
 
 
 def robust(difference: Tensor, scale: float = 0.15) -> Tensor:
-    """Quadratic below `scale` and nearly level above it, so that flow and artefacts pull little.
+    """Quadratic below `scale` and nearly level above it, so that what cannot be matched pulls little.
 
-    Differences are in units of the contrast between blood and muscle.
+    The default suits brightness, in units of the contrast between blood and muscle.
     """
     return torch.log1p((difference / scale) ** 2)
 
@@ -110,9 +110,9 @@ class ShortAxis:
         distances, brightness = sample(self.volumes[frames], self.grid, moved).mT.split(3, dim=1)
         ed_distances, ed_brightness = sample(self.at_ed, self.grid, points).T.split(3)
 
-        # tanh(d / width) stands for the region's probability, with an edge that sharpens as the fit goes on.
+        # atan(d / width) stands for the region's probability, with an edge that sharpens as the fit goes on.
         width = max(2.2, 4 - 3 * progress)
-        cost = ((distances / width).tanh() - (ed_distances / width).tanh()).square().sum(dim=1) * (width / 2)
+        cost = ((distances / width).atan() - (ed_distances / width).atan()).square().sum(dim=1) * (width / 2)
         in_heart = (ed_distances[1] < 1) | (ed_distances[2] < 0)
         change = robust(brightness - ed_brightness)[:, 0] * in_heart
         cost = cost + SHORT_AXIS_BRIGHTNESS * min(1, 2 * progress) * change
@@ -171,4 +171,5 @@ class Tissue:
         volume_ratio = determinant(moved_axes) / determinant(axes)
         in_wall = volume_ratio[:, : len(slopes) // 2]
         folding = (LEAST_VOLUME_RATIO - volume_ratio).relu()
-        return INCOMPRESSIBILITY * (in_wall - 1).square().mean() + FOLD_BARRIER * folding.square().mean()
+        # Robust, because outlines do make a wall swell in systole, as it takes in the trabeculae.
+        return INCOMPRESSIBILITY * robust(in_wall - 1, 0.1).mean() + FOLD_BARRIER * folding.square().mean()

@@ -18,9 +18,10 @@ STEPS = 60
 POINT_SETS = 5  # the steps take turns at these
 # Weights of the bending energy, for motion along the stack's i, j and k. Long axes cross the mitral ring at
 # six points at most, so what they say about its descent must be spread round it by a stiff field.
-BENDING = (2.0, 2.0, 10.0)
+BENDING = (0.7, 0.7, 5.0)
 BENDING_WITH_LONG_AXES = (9.0, 9.0, 300.0)
 STEP_MM = (2.5, 2.0, 1.1)  # for the coarse, medium and fine splines
+MOMENTUM, MEMORY = 0.6, 0.85  # Adam's two betas, short because the fit is
 
 
 def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
@@ -53,7 +54,7 @@ def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
             loss = stiffness @ bending + tissue.mismatch(read_slopes(coefficients), step)
             for view, own, values in zip(views, points, read(coefficients).split([len(own) for own in points])):
                 loss = loss + view.mismatch(own, values, step, progress)
-        pace = min(1, (step + 1) / 4) * (0.515 + 0.485 * math.cos(math.pi * progress))
+        pace = min(1, (step + 1) / 4) * (0.515 + 0.485 * math.cos(math.pi * progress**2))
         coarse, medium, fine = (pace * mm for mm in STEP_MM)
         optimiser.step(loss, [coarse, medium, fine * min(1, 4 * progress)])
     return motion.field(modes(phases))
@@ -74,9 +75,9 @@ class Adam:
     @torch.no_grad()
     def step(self, loss: Tensor, sizes: list[float]) -> None:
         self.count += 1
-        unbias = math.sqrt(1 - 0.95**self.count) / (1 - 0.8**self.count)
+        unbias = math.sqrt(1 - MEMORY**self.count) / (1 - MOMENTUM**self.count)
         gradients = torch.autograd.grad(loss, self.parameters)
         for parameter, gradient, mean, square, size in zip(self.parameters, gradients, self.means, self.squares, sizes):
-            mean.lerp_(gradient, 0.2)
-            scale = square.lerp_(gradient.square().sum(dim=-1, keepdim=True), 0.05).sqrt()
-            parameter.addcdiv_(mean, scale + 0.06 * scale.max() + 1e-12, value=-size * unbias)
+            mean.lerp_(gradient, 1 - MOMENTUM)
+            scale = square.lerp_(gradient.square().sum(dim=-1, keepdim=True), 1 - MEMORY).sqrt()
+            parameter.addcdiv_(mean, scale + 0.02 * scale.max() + 1e-12, value=-size * unbias)

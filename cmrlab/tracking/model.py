@@ -13,7 +13,7 @@ from cmrlab.geometry.spline import read_on_grid, spline_matrices
 
 HARMONICS = 5
 HARMONIC_SIZE = 0.5  # of the first harmonic, beside the volume curve's 1; the h-th is 1/h of that
-KNOTS_MM = {"coarse": 40.0, "medium": 16.0, "fine": 7.0}
+KNOTS_MM = {"coarse": 40.0, "medium": 16.0, "fine": 6.0}
 FIELD_SPACING_MM = (2.5, 2.5, 3.5)
 STRETCH_SHARE = 0.004  # per mm^2
 

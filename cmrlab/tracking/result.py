@@ -79,9 +79,28 @@ class Tracking:
             i, j, _ = self.scan_grid.to_voxel(sax.grid.to_world(torch.zeros(3))).round().long().tolist()
             window = warped[i : i + sax.grid.shape[0], j : j + sax.grid.shape[1]]
             distances = round_off(signed_distance(regions(sax.resample(one_hot(window), sax.grid)), sax.grid))
-            cavity, left, right = (sample(*close_ends(distances, sax.grid), self._at_ed(frame)) < 0).unbind(-1)
+            closed, sources = close_ends(distances, sax.grid), self._at_ed(frame)
+            cavity, left, _ = (sample(*closed, self._end_at_base(sources, window >= MYOCARDIUM)) < 0).unbind(-1)
+            right = sample(*closed, sources)[..., 2] < 0
             window[:] = torch.where(cavity, LV, torch.where(left, MYOCARDIUM, RV * right))
         return warped.to(labels) if isinstance(labels, Tensor) else warped.numpy(force=True)
+
+    def _end_at_base(self, points: Tensor, left: Tensor) -> Tensor:
+        """Adjust ED points so that the LV in the mask `left` ends at the mitral plane.
+
+        Labels only say that it ends between their last slice and the next. `close_ends` takes the middle,
+        so that gap is stretched until its middle lies on the plane, or as near to it as the gap allows.
+        """
+        grid, slices = self.views["sax"].grid, left.any(dim=0).any(dim=0).nonzero()[:, 0].tolist()
+        if not slices:
+            return points
+        apex_first = bool(grid.normal @ self.base.normal < 0)
+        outward = grid.voxel_to_world[:3, 2].to(points) * (1 if apex_first else -1)
+        k = grid.to_voxel(points)[..., 2]
+        beyond = k - slices[-1] if apex_first else slices[0] - k  # in slices, past the last labelled one
+        plane = (beyond - self.base.height(points) / (outward @ self.base.normal.to(points))).clamp(0.25, 0.9)
+        stretched = torch.where(beyond < plane, beyond / plane, 1 + (beyond - plane) / (1 - plane)) / 2
+        return points + ((stretched - beyond) * (beyond > 0) * (beyond < 1))[..., None] * outward
 
     def _at_ed(self, frame: int) -> Tensor:
         """Where each voxel of the cropped short axis in `frame` was at ED."""

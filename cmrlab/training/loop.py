@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
 from tqdm.auto import trange
@@ -54,9 +56,11 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    AcceleratorState._reset_state()  # or the first run in a notebook would fix the precision of all later ones
     accelerator = Accelerator(mixed_precision=recipe.mixed_precision)
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=recipe.weight_decay)
-    model, optimizer = accelerator.prepare(network, optimizer)
+    # `prepare` marks what it wraps, and passes over it the next time. A shallow copy shares the weights.
+    model, optimizer = accelerator.prepare(copy.copy(network), optimizer)
 
     history: list[dict[str, float]] = []
     if (folder / "resume.pt").exists():
@@ -94,7 +98,7 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
             losses = []
             _checkpoint(folder, network, optimizer, recipe, history)
 
-    accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+    network.eval()
     return history
 
 

@@ -61,3 +61,12 @@ def test_augmented_labels_stay_on_their_image(pair):
     for _ in range(20):
         images, targets = random_crop(stack, rng)
         np.testing.assert_allclose(images[1], targets[2], atol=1e-5)
+
+
+def test_each_run_in_one_process_gets_its_own_precision(task, tmp_path):
+    network, types = small_network(), []
+    network.head.register_forward_hook(lambda _, __, output: types.append(output.dtype))
+    for run, precision in enumerate(["bf16", "no", "bf16"]):
+        recipe = replace(RECIPE, steps=1, mixed_precision=precision)
+        cmrlab.train(network, replace(task, score=lambda _: 0.0), recipe, tmp_path / str(run))
+    assert types == [torch.bfloat16, torch.float32, torch.bfloat16]

@@ -1,0 +1,36 @@
+import base64
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import cmrlab
+
+
+def wall_outline(viewer, panel, frame, k):
+    data = json.loads(re.search(r"const data = (.*);", viewer.html)[1])
+    packed = data["panels"][panel]["contours"][frame][k][1]
+    return np.frombuffer(base64.b64decode(packed), "<i2").reshape(-1, 2) / data["subpixels"]
+
+
+@pytest.mark.parametrize(("view", "k"), [("sax", 6), ("4ch", 0)])
+def test_contours_lie_on_the_wall_in_their_own_view_and_frame(study, tracking, view, k):
+    cine, panel = study.views[view], list(study.views).index(view)
+    wall = (cine.labels[9][:, :, k] == 2).numpy()
+    pixels_to_edge = ndimage.distance_transform_edt(wall) + ndimage.distance_transform_edt(~wall) - 0.5
+    corner = cine.grid.to_voxel(tracking.views[view].grid.points()[0, 0, 0])[:2].numpy()
+    for outline in (wall_outline(study.show(), panel, 9, k), wall_outline(tracking.show(), panel, 9, k) + corner):
+        assert len(outline) > 100 and ndimage.map_coordinates(pixels_to_edge, outline.T, order=1).mean() < 0.9
+
+
+def test_file_names_stay_text(pair):
+    html = replace(pair, left_out=["<script>alert(1)</script>.nii"])._repr_html_()
+    assert "<script>" not in html and "&lt;script&gt;" in html
+
+
+def test_the_plot_leaves_out_what_the_scan_cannot_support(tracking, pair):
+    assert [panel.get_ylabel() for panel in tracking.plot().axes] == ["Volume (mL)", "Descent of the base (mm)"]
+    assert len(cmrlab.track(pair, "none").plot().axes) == 1
