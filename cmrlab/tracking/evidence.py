@@ -20,7 +20,6 @@ from cmrlab.tracking.shape import close_ends, regions
 SHORT_AXIS_BRIGHTNESS = 0.3
 LONG_AXIS_TO_ED = 0.5
 LONG_AXIS_TO_PREVIOUS = 0.6
-INCOMPRESSIBILITY = 0.012
 FOLD_BARRIER = 10.0
 
 LEAST_VOLUME_RATIO = 0.12  # the barrier starts here, well before a fold
@@ -61,7 +60,7 @@ def frames_in_turn(count: int, step: int) -> slice:
 class ShortAxis:
     """A point keeps its place among the segmenter's regions, and its brightness."""
 
-    def __init__(self, heart: Heart, modes: TimeModes) -> None:
+    def __init__(self, heart: Heart, modes: TimeModes, has_long_axes: bool) -> None:
         sax, grid, classes = heart.views["sax"], heart.shape.grid, heart.probabilities[heart.ed]
         image = sax.resample(sax.images[heart.ed][None], grid)[0]
         blood, muscle = ((image * classes[label]).sum() / classes[label].sum() for label in (LV, MYOCARDIUM))
@@ -84,9 +83,9 @@ class ShortAxis:
         inside = (left < 0) | (right < 0)
         wall, rv_edge = (cavity > -3) & (left < 3), right.abs() < 3
         past_the_ends = inside.roll(1, dims=2) | inside.roll(-1, dims=2)
-        weights = torch.stack([1.0 * wall, 0.6 * rv_edge, 0.2 * inside, 0.15 * past_the_ends]).amax(dim=0)
+        weights = torch.stack([1.0 * wall, 0.6 * rv_edge, 0.2 * (inside | past_the_ends)]).amax(dim=0)
         self.region, self.weights = self.grid.points(weights.device)[weights > 0], weights[weights > 0]
-        self.base, self.has_long_axes = heart.shape.base, False
+        self.base, self.has_long_axes = heart.shape.base, has_long_axes
 
     def draw(self, generator: torch.Generator) -> Tensor:
         return draw(self.region, self.grid, 2000 if len(self.curves) > 3 else 8000, generator, self.weights)
@@ -150,7 +149,7 @@ class LongAxis:
 
 
 class Tissue:
-    """The wall nearly keeps its volume, and nothing in the heart folds."""
+    """The wall nearly keeps its volume and shortens evenly, and nothing in the heart folds."""
 
     def __init__(self, heart: Heart, modes: TimeModes, solids: Tensor, box: Grid) -> None:
         points, phases = box.points(solids.device), heart.views["sax"].phases
@@ -164,12 +163,16 @@ class Tissue:
         half = 300 if len(self.curves) > 3 else 1000
         return torch.cat([draw(centres, self.box, half, generator) for centres in (self.wall, self.region)])
 
-    def mismatch(self, slopes: Tensor, step: int) -> Tensor:
+    def mismatch(self, slopes: Tensor, step: int, incompressibility: float, evenness: float) -> Tensor:
         """`slopes` (n, axis, mode, 3) are the splines' derivatives along the stack's axes."""
         axes = self.box.axes.T.to(slopes)
         moved_axes = axes + combine(self.curves[frames_in_turn(len(self.curves), step)], slopes)
         volume_ratio = determinant(moved_axes) / determinant(axes)
-        in_wall = volume_ratio[:, : len(slopes) // 2]
-        folding = (LEAST_VOLUME_RATIO - volume_ratio).relu()
+        folding = (LEAST_VOLUME_RATIO - volume_ratio).relu().square().mean()
+
+        wall = slice(len(slopes) // 2)
+        shear, shortening = (moved_axes[:, wall] @ axes[2]).split(2, dim=-1)
+        unevenness = shear.square().sum(dim=-1).mean() + shortening.var(dim=1).mean()
         # Robust, because outlines do make a wall swell in systole, as it takes in the trabeculae.
-        return INCOMPRESSIBILITY * robust(in_wall - 1, 0.1).mean() + FOLD_BARRIER * folding.square().mean()
+        swelling = robust(volume_ratio[:, wall] - 1, 0.1).mean()
+        return FOLD_BARRIER * folding + incompressibility * swelling + evenness * unevenness

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -16,12 +17,25 @@ from cmrlab.tracking.model import SplineMotion, TimeModes
 
 STEPS = 60
 POINT_SETS = 5  # the steps take turns at these
-# Weights of the bending energy, for motion along the stack's i, j and k. Long axes cross the mitral ring at
-# six points at most, so what they say about its descent must be spread round it by a stiff field.
-BENDING = (0.7, 0.7, 5.0)
-BENDING_WITH_LONG_AXES = (9.0, 9.0, 300.0)
 STEP_MM = (2.5, 2.0, 1.1)  # for the coarse, medium and fine splines
 MOMENTUM, MEMORY = 0.6, 0.85  # Adam's two betas, short because the fit is
+
+
+@dataclass(frozen=True)
+class Priors:
+    """How firmly the motion is held to what hearts do, where the images leave it free."""
+
+    bending: tuple[float, float, float]  # of the motion along the stack's i, j and k
+    incompressibility: float
+    evenness: float  # of the wall's shortening through the slices
+
+
+# Two frames are too far apart to follow tissue between, so their outlines have the last word.
+TWO_FRAMES = Priors((0.7, 0.7, 5), incompressibility=0.012, evenness=0)
+# A stack sees the base's descent only in steps, as the wall leaves each slice.
+SHORT_AXIS_CYCLE = Priors((2, 2, 10), incompressibility=0.03, evenness=2)
+# Long axes cross the mitral ring at six points at most, so a stiff field must spread what they say round it.
+WITH_LONG_AXES = Priors((10, 10, 350), incompressibility=0.04, evenness=0)
 
 
 def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
@@ -30,10 +44,11 @@ def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
     modes = TimeModes(phases, heart.ed, heart.cavity_ml)
     box = heart.shape.box(3.0)
     solids = heart.shape.solids(box)
-    short_axis, tissue = ShortAxis(heart, modes), Tissue(heart, modes, solids, box)
     long_axes = [LongAxis(cine, heart, modes, solids, box) for name, cine in heart.views.items() if name != "sax"]
-    views: list[ShortAxis | LongAxis] = [short_axis, *(view for view in long_axes if view.usable)]
-    short_axis.has_long_axes = len(views) > 1
+    long_axes = [view for view in long_axes if view.usable]
+    short_axis, tissue = ShortAxis(heart, modes, bool(long_axes)), Tissue(heart, modes, solids, box)
+    views: list[ShortAxis | LongAxis] = [short_axis, *long_axes]
+    priors = WITH_LONG_AXES if long_axes else SHORT_AXIS_CYCLE if len(phases) > 2 else TWO_FRAMES
     motion = SplineMotion(box, torch.cat([short_axis.region, tissue.region]), len(modes))
 
     generator, point_sets = torch.Generator().manual_seed(seed), []
@@ -43,15 +58,15 @@ def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
         point_sets.append((points, PointReader(motion.fine, torch.cat(points)), read_slopes))
 
     # The evidence is a mean over the frames that move, so the bending is too.
-    stiffness = solids.new_tensor(BENDING_WITH_LONG_AXES if short_axis.has_long_axes else BENDING)
-    stiffness *= float(tissue.curves[:, 0].square().mean())
+    stiffness = solids.new_tensor(priors.bending) * float(tissue.curves[:, 0].square().mean())
     optimiser = Adam(motion.parameters)
     for step in trange(STEPS, desc="fitting", delay=1.5, leave=False):
         progress = step / (STEPS - 1)
         points, read, read_slopes = point_sets[step % POINT_SETS]
         with torch.enable_grad():
             coefficients, bending = motion.coefficients()
-            loss = stiffness @ bending + tissue.mismatch(read_slopes(coefficients), step)
+            loss = tissue.mismatch(read_slopes(coefficients), step, priors.incompressibility, priors.evenness)
+            loss = loss + stiffness @ bending
             for view, own, values in zip(views, points, read(coefficients).split([len(own) for own in points])):
                 loss = loss + view.mismatch(own, values, step, progress)
         pace = min(1, (step + 1) / 4) * (0.515 + 0.485 * math.cos(math.pi * progress**2))

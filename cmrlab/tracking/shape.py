@@ -43,11 +43,14 @@ def round_off(distances: Tensor) -> Tensor:
 def close_ends(distances: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
     """Prepare in-plane distances (..., i, j, k) for reading between slices, and past the stack's ends.
 
-    An empty slice is added at each end. With distances limited to half the slice spacing, a region
-    then ends halfway between the last slice that shows it and the first that does not.
+    An empty slice is added at each end. A voxel whose neighbour in the next slice lies on the other side
+    is at most half a slice from the surface, so a region ends halfway to the first slice that lacks it.
     """
-    limit = max(float(grid.spacing[2]) / 2, 5.0)
-    closed = F.pad(distances.clamp(-limit, limit), (1, 1), value=limit)
+    half = max(float(grid.spacing[2]) / 2, 5.0)
+    padded = F.pad(distances, (2, 2), value=REACH_MM)
+    before, after = padded[..., :-2], padded[..., 2:]
+    lowest, highest = torch.maximum(before, after).clamp_(max=0), torch.minimum(before, after).clamp_(min=0)
+    closed = padded[..., 1:-1].clamp(lowest - half, highest + half)
     return closed, grid.subgrid((0, 0, -1), closed.shape[-3:])
 
 

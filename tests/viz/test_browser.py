@@ -70,6 +70,7 @@ def page(server):
         page.locator(".jp-OutputArea-output", has_text="At ES the wall has").wait_for()
         for kernel in process.children():
             kernel.suspend()
+        page.set_default_timeout(30_000)
         yield page
     assert problems == []
 
@@ -86,7 +87,9 @@ def assert_changes(element, action):
 
 @pytest.mark.parametrize("which", [0, 1], ids=["study", "tracking"])
 def test_the_cine_viewer_scrubs(page, which):
-    viewer = page.locator("iframe[title='Cine viewer']").nth(which).content_frame
+    frame = page.locator("iframe[title='Cine viewer']").nth(which)
+    frame.scroll_into_view_if_needed()  # Chromium does not draw a frame that is out of sight
+    viewer = frame.content_frame
     sax, four_chamber = viewer.locator("canvas").first, viewer.locator("canvas").last
     assert_changes(four_chamber, lambda: viewer.locator("#frame").fill("9"))
     assert_changes(sax, lambda: viewer.locator("#slice").fill("7"))
