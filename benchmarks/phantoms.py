@@ -20,7 +20,9 @@ def score(study: Study, truth: HeartMotion, method: str) -> dict[str, float]:
     for name in ("lv", "rv"):
         mesh = tracking.surfaces[name]
         true_es = replace(mesh, vertices=truth.move(mesh.vertices[0], truth.es))
-        scores[f"{name.upper()} EF bias"] = 100 * float((true_es.volume_ml() - mesh[es].volume_ml()) / mesh[0].volume_ml())
+        scores[f"{name.upper()} EF bias"] = 100 * float(
+            (true_es.volume_ml() - mesh[es].volume_ml()) / mesh[0].volume_ml()
+        )
     return scores
 
 
@@ -35,7 +37,9 @@ def main() -> None:
             rows[method].append(score(blind, study.truth, method))
         if "fit" in methods:
             by_kind[kind].append(rows["fit"][-1])
-            rows["fit, short axis alone"].append(score(replace(blind, views={"sax": study.views["sax"]}), study.truth, "fit"))
+            rows["fit, short axis alone"].append(
+                score(replace(blind, views={"sax": study.views["sax"]}), study.truth, "fit")
+            )
     print_table("Unseen phantoms at ES", rows)
     if by_kind:
         print_table("The fit, by kind", by_kind)

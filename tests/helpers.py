@@ -23,7 +23,9 @@ def points_inside(grid, count=200, margin=0.0):
 def write_nifti(path, volumes, affine):
     """`volumes` is (frame, i, j, k) or (i, j, k)."""
     array = np.asarray(volumes)
-    nibabel.save(nibabel.Nifti1Image(np.moveaxis(array, 0, 3) if array.ndim == 4 else array, np.asarray(affine)), path)
+    nibabel.save(
+        nibabel.Nifti1Image(np.moveaxis(array, 0, 3) if array.ndim == 4 else array, np.asarray(affine)), path
+    )
     return path
 
 

@@ -13,7 +13,9 @@ LAYERS = ["geometry", "measures", "networks", "data", "simulation", "tracking", 
 
 def test_demo_tracks_and_saves(tmp_path, capsys):
     assert main(["demo", "--kind", "infarct", "-o", str(tmp_path)]) == 0
-    error, still = map(float, re.search(r"ES: (\S+) mm \(with no motion: (\S+) mm", capsys.readouterr().out).groups())
+    error, still = map(
+        float, re.search(r"ES: (\S+) mm \(with no motion: (\S+) mm", capsys.readouterr().out).groups()
+    )
     assert error < still / 3
     assert cmrlab.Tracking.load(tmp_path).method == "fit"
 
@@ -25,7 +27,9 @@ def test_info_lists_the_views(tmp_path, short_study, capsys):
     assert "4ch: Cine(6 frames" in output and "3ch: Cine" not in output and "left out: 3ch.nii.gz" in output
 
 
-@pytest.mark.parametrize("arguments", [["info", "no such folder"], ["info", ".", "--view", "4ch"], ["demo", "--kind", "big"]])
+@pytest.mark.parametrize(
+    "arguments", [["info", "no such folder"], ["info", ".", "--view", "4ch"], ["demo", "--kind", "big"]]
+)
 def test_bad_input_prints_one_line_and_exits_with_2(arguments, capsys):
     assert main(arguments) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1

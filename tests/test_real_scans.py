@@ -35,6 +35,10 @@ def test_acdc_labels_are_carried_to_es(real):
 def test_real_images_beside_the_heart_or_along_it_are_refused(real):
     views = cmrlab.load(real / "bivme").views
     affine = views["sax"].grid.voxel_to_world
-    for images in (views["sax"].images[:, :80], views["sax"].images[:, :, 125:], views["4ch"].images.expand(-1, -1, -1, 6)):
+    for images in (
+        views["sax"].images[:, :80],
+        views["sax"].images[:, :, 125:],
+        views["4ch"].images.expand(-1, -1, -1, 6),
+    ):
         with pytest.raises(cmrlab.InputError, match="no heart found"):
             cmrlab.track(cmrlab.Study.from_arrays(images, affine))

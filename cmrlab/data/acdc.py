@@ -31,7 +31,9 @@ def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
     else:
         pair = [path for number in numbers if (path := find(rf".*_frame0*{number}"))]
         if len(pair) < 2:
-            raise InputError(f"{info_file.parent} has no _4d file, nor both of frames {numbers[0]} and {numbers[1]}")
+            raise InputError(
+                f"{info_file.parent} has no _4d file, nor both of frames {numbers[0]} and {numbers[1]}"
+            )
         (first, grid, cycle_ms), (second, _, _) = map(read_volumes, pair)
         if first.shape != second.shape or len(first) > 1:
             raise InputError(f"{pair[0]} and {pair[1].name} must each hold one volume of the same shape")
@@ -43,7 +45,9 @@ def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
         if path := find(rf".*_frame0*{number}_gt"):
             # Labels share their frame file's header, which need not have the 4D file's origin.
             _, own_grid, _ = read_volumes(path)
-            labels.update(read_labels(path, replace(cine, grid=own_grid) if own_grid.shape == grid.shape else cine, frame))
+            labels.update(
+                read_labels(path, replace(cine, grid=own_grid) if own_grid.shape == grid.shape else cine, frame)
+            )
     return Study({"sax": replace(cine, labels=labels)}, frames[0], frames[1], sources={"sax": source})
 
 

@@ -78,7 +78,9 @@ def read_slices(folder: Path, left_out: list[str]) -> list[list[Image]]:
                 if len(cycle) >= FEWEST_FRAMES:
                     slices.append(cycle)
                 else:
-                    passed_over[f"of series {series[0].series[1]}, with under {FEWEST_FRAMES} frames a slice"] += len(cycle)
+                    passed_over[f"of series {series[0].series[1]}, with under {FEWEST_FRAMES} frames a slice"] += (
+                        len(cycle)
+                    )
     left_out += [f"{count} file{'s' * (count > 1)} {reason}" for reason, count in passed_over.items()]
     return slices
 
@@ -141,13 +143,19 @@ def _cycles(plane: list[Image]) -> list[list[Image]]:
     distinct_instances = len({image.instance for image in plane}) == len(plane)
     if len(set(times)) == 1:  # no trigger times, so the instance numbers must give the order
         if not distinct_instances and len(plane) >= FEWEST_FRAMES:
-            raise InputError(f"{plane[0].path} and its series have no trigger times or instance numbers to order them by")
+            raise InputError(
+                f"{plane[0].path} and its series have no trigger times or instance numbers to order them by"
+            )
         return [plane]
     restarts = [0, *(np.flatnonzero(np.diff(times) < 0) + 1), len(plane)]
     runs = [plane[start:end] for start, end in zip(restarts, restarts[1:])]
-    repeated = all(len(run) >= FEWEST_FRAMES and np.ptp([i.time_ms or 0 for i in run]) > 0.6 * np.ptp(times) for run in runs)
+    repeated = all(
+        len(run) >= FEWEST_FRAMES and np.ptp([i.time_ms or 0 for i in run]) > 0.6 * np.ptp(times) for run in runs
+    )
     if distinct_instances and repeated:
         return runs
     if len(set(times)) < len(times):
-        raise InputError(f"{plane[0].path} shares its slice with different images of the same trigger time; keep one set")
+        raise InputError(
+            f"{plane[0].path} shares its slice with different images of the same trigger time; keep one set"
+        )
     return [sorted(plane, key=lambda image: image.time_ms or 0.0)]

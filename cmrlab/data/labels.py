@@ -25,13 +25,17 @@ def renumber(volumes: dict[int, Tensor], source: str) -> dict[int, Tensor]:
         raise InputError(f"{source} holds values that are not whole numbers, so it is no label image")
     numbers = values.round().unique().tolist()
     if len(numbers) not in (2, 3):
-        raise InputError(f"{source} must label the LV, the myocardium and at most the RV; it has {len(numbers)} labels")
+        raise InputError(
+            f"{source} must label the LV, the myocardium and at most the RV; it has {len(numbers)} labels"
+        )
 
     fullest = max(volumes.values(), key=lambda volume: int(volume.count_nonzero())).round()
 
     def enclosure(pair: tuple[float, ...]) -> float:
         areas = (fullest == pair[0]).sum(dim=(0, 1))
-        return float((enclosed_share(fullest == pair[0], fullest == pair[1]) * areas).sum() / areas.sum().clamp(min=1))
+        return float(
+            (enclosed_share(fullest == pair[0], fullest == pair[1]) * areas).sum() / areas.sum().clamp(min=1)
+        )
 
     cavity, wall = max(permutations(numbers, 2), key=enclosure)
     if enclosure((cavity, wall)) < 0.6:

@@ -54,9 +54,15 @@ def _read_folder(folder: Path, views: Mapping[str, object]) -> Study:
 
     left_out: list[str] = []
     candidates = read_candidates(files, left_out) or read_dicom(folder, left_out)
-    scans = [entry.name for entry in sorted(folder.iterdir()) if not candidates and entry.is_dir() and nifti_files(entry)]
+    scans = [
+        entry.name
+        for entry in sorted(folder.iterdir())
+        if not candidates and entry.is_dir() and nifti_files(entry)
+    ]
     if scans:
-        raise InputError(f"{folder} holds no cine itself; give the folder of one patient in it, such as {scans[0]}")
+        raise InputError(
+            f"{folder} holds no cine itself; give the folder of one patient in it, such as {scans[0]}"
+        )
     return _choose(candidates, views, left_out, folder)
 
 

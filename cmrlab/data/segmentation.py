@@ -41,7 +41,9 @@ def segment(
 
 
 def load_segmenter(weights: str | Path | None, device: torch.device) -> nn.Module:
-    return _shipped_segmenter(device) if weights is None else for_inference(load_weights(Segmenter, weights), device)
+    return (
+        _shipped_segmenter(device) if weights is None else for_inference(load_weights(Segmenter, weights), device)
+    )
 
 
 @cache

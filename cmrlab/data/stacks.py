@@ -55,7 +55,9 @@ def _assemble(stack: list[Slice], folder: Path, left_out: list[str]) -> Candidat
         pixels = torch.from_numpy(np.stack([image.pixels() for image in cycle]))
         if len(cycle) != frames:
             pixels = along(cyclic_weights(timings[k][0], phases), pixels, 0)
-            left_out.append(f"frames of {_describe([cycle], folder)}: its {len(cycle)} are interpolated to {frames}")
+            left_out.append(
+                f"frames of {_describe([cycle], folder)}: its {len(cycle)} are interpolated to {frames}"
+            )
         images[k] = pixels
 
     lengths = [length for _, length in timings.values() if length]
@@ -72,7 +74,9 @@ def _assemble(stack: list[Slice], folder: Path, left_out: list[str]) -> Candidat
     return Candidate(cine, _describe(list(placed.values()), folder), frozenset(names))
 
 
-def _place(stack: list[Slice], normal: np.ndarray, folder: Path, left_out: list[str]) -> tuple[dict[int, Slice], float]:
+def _place(
+    stack: list[Slice], normal: np.ndarray, folder: Path, left_out: list[str]
+) -> tuple[dict[int, Slice], float]:
     """Give each slice its index along the normal, leaving gaps where slices are missing; and the spacing."""
     heights = np.array([cycle[0].origin @ normal for cycle in stack])
     gaps = [gap for gap in np.diff(np.sort(heights)) if gap > 1]
@@ -83,7 +87,9 @@ def _place(stack: list[Slice], normal: np.ndarray, folder: Path, left_out: list[
     indices = steps[:, anchor].round().astype(int)
     if fits[:, anchor].mean() < 0.7 and len(stack) > 3:
         listed = ", ".join(f"{gap:.1f}" for gap in gaps)
-        raise InputError(f"the slices of {_describe(stack, folder)} are unevenly spaced, by {listed} mm; keep one stack")
+        raise InputError(
+            f"the slices of {_describe(stack, folder)} are unevenly spaced, by {listed} mm; keep one stack"
+        )
 
     placed: dict[int, Slice] = {}
     for cycle, index, fit in zip(stack, indices - indices[fits[:, anchor]].min(), fits[:, anchor]):

@@ -151,8 +151,8 @@ class Cine:
         one = slice(k, k + 1)
         labels = {frame: volume[..., one] for frame, volume in self.labels.items()}
         grid = self.grid.subgrid((0, 0, k), (*self.grid.shape[:2], 1))
-        per_slice = {"acquired": self.acquired[one], "shifts": self.shifts[one]}
-        return replace(self, images=self.images[..., one].contiguous(), grid=grid, labels=labels, **per_slice)
+        images, acquired, shifts = self.images[..., one].contiguous(), self.acquired[one], self.shifts[one]
+        return replace(self, images=images, grid=grid, labels=labels, acquired=acquired, shifts=shifts)
 
     def details(self) -> dict[str, Any]:
         """What an affine cannot say, as JSON values that `from_arrays` takes back."""

@@ -66,9 +66,7 @@ def place_plane(grid: Grid, axes: HeartAxes) -> tuple[float, float]:
     return float(distance), math.degrees(math.atan2(across @ inferior, across @ axes.to_rv))
 
 
-def choose_views(
-    candidates: list[Candidate], overrides: Mapping[str, object], left_out: list[str]
-) -> Study:
+def choose_views(candidates: list[Candidate], overrides: Mapping[str, object], left_out: list[str]) -> Study:
     """Pick the short axis and the long axes. `overrides` maps a view to a candidate's name, or to None."""
     named = {view: _named(candidates, view, name) for view, name in overrides.items()}
     claimed = [candidate for matches in named.values() for candidate in matches]

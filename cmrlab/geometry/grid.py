@@ -130,9 +130,7 @@ def interpolate(volumes: Tensor, coordinates: Tensor, mode: str = "bilinear", pa
     return values.flatten(2).mT.reshape(batch, *layout, volumes.shape[1])
 
 
-def sample(
-    volumes: Tensor, grid: Grid, points: Tensor, mode: str = "bilinear", padding: str = "border"
-) -> Tensor:
+def sample(volumes: Tensor, grid: Grid, points: Tensor, mode: str = "bilinear", padding: str = "border") -> Tensor:
     """Read volumes on `grid` at world points, differentiably in both.
 
     (channel, i, j, k) at (..., 3) gives (..., channel); with a leading batch axis on the volumes, the

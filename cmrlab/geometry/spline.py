@@ -83,4 +83,6 @@ class _SparseProduct(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         rows, starts, weights = context.reader.transposed
-        return F.embedding_bag(rows, gradients[0].contiguous(), starts, mode="sum", per_sample_weights=weights), None
+        return F.embedding_bag(
+            rows, gradients[0].contiguous(), starts, mode="sum", per_sample_weights=weights
+        ), None

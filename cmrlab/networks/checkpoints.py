@@ -52,8 +52,10 @@ def load_weights(kind: type[Network], path: str | Path) -> Network:
 def for_inference(network: nn.Module, device: torch.device) -> nn.Module:
     """Make a network fast, in place: fold batch norms into their convolutions, and pick the layout and type."""
     for block in list(network.modules()):
-        if isinstance(block, nn.Sequential) and len(block) > 1 and isinstance(block[1], nn.BatchNorm2d):
-            block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()
+        if isinstance(block, nn.Sequential) and len(block) > 1:
+            first, second = block[0], block[1]
+            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
+                block[0], block[1] = fuse_conv_bn_eval(first, second), nn.Identity()
     # Only a processor with bfloat16 instructions gains from that type, and torch 2.0 cannot tell.
     has_bfloat16 = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     dtype = torch.bfloat16 if has_bfloat16 else torch.float32

@@ -88,7 +88,10 @@ def acquire(signal: Tensor, grid: Grid, tissues: Tissues, noise: float, rng: np.
     points = grid.points()
     toward_coil = F.normalize(torch.tensor([-0.3, 1.0, 0.0]), dim=0)
     bias = torch.exp(0.1 * tissues.texture(points, 220) + points @ toward_coil / 380)
-    signal = blur(signal * bias, (0.55, 0.55, 0))
     generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
-    real, imaginary = noise * torch.randn(2, *signal.shape, generator=generator)
-    return 500 * torch.hypot(signal + real, imaginary)
+    images = torch.empty_like(signal)
+    for image, clean in zip(images, signal):
+        real, imaginary = noise * torch.randn(2, *grid.shape, generator=generator)
+        blurred = blur((clean * bias).movedim(2, 0), (0.55, 0.55)).movedim(0, 2)
+        image[:] = 500 * torch.hypot(blurred + real, imaginary)
+    return images

@@ -33,7 +33,9 @@ class Tissues:
         """A fixed random pattern at points (..., 3), with features about `grain_mm` wide."""
         grid = Grid.centred((0, 0, 0), self.noise.shape[1:], grain_mm / 2)
         turned = points @ torch.tensor([[2.0, 2, -1], [-1, 2, 2], [2, -1, 2]]) / 3  # hides the lattice
-        return sample(self.noise, grid, turned, padding="reflection")[..., 0]
+        halves = turned.reshape(2 - turned[..., 0].numel() % 2, -1, 3)  # torch gives each of a batch one thread
+        values = sample(self.noise.expand(len(halves), -1, -1, -1, -1), grid, halves, padding="reflection")
+        return values.reshape(points.shape[:-1])
 
 
 def make_tissues(rng: np.random.Generator) -> Tissues:
@@ -54,7 +56,7 @@ def ellipsoid(points: Tensor, centre: tuple | Tensor, radii: tuple) -> Tensor:
     return ((squares @ torch.ones(3)).sqrt() - 1) * min(radii)
 
 
-def paint(canvas: Tensor, cover: Tensor, signal: float | Tensor) -> Tensor:
+def paint(canvas: float | Tensor, cover: Tensor, signal: float | Tensor) -> Tensor:
     return canvas + cover * (signal - canvas)
 
 
@@ -104,7 +106,9 @@ def atria(points: Tensor, anatomy: Anatomy, ed: Shape, shape: Shape) -> tuple[Te
     radius = anatomy.focus * math.sqrt(float(anatomy.surfaces[0].median()) ** 2 - 1)
     descent = float(remap(anatomy.base, ed, shape)[2] - anatomy.base[2])
     z, fill = float(anatomy.base[2]) + descent, 3 * shape.contraction
-    left = ellipsoid(points, (2, -3, z - 12 - descent / 2), (radius - 2 + fill, radius - 4 + fill, 30 + descent / 2))
+    left = ellipsoid(
+        points, (2, -3, z - 12 - descent / 2), (radius - 2 + fill, radius - 4 + fill, 30 + descent / 2)
+    )
     right = ellipsoid(points, (-radius - 22, -14, z - 10 - descent / 2), (19 + fill, 22 + fill, 31 + descent / 2))
     aorta = ellipsoid(points, (-0.8 * radius, 0.72 * radius, z - 28), (14, 14, 62))
     pulmonary = ellipsoid(points, (-radius - 8, radius + 21, z - 22), (13, 13, 40))
@@ -121,7 +125,11 @@ def chest(points: Tensor, anatomy: Anatomy, tissues: Tissues) -> Tensor:
     fat, muscle = tissues.fat * (1 + 0.06 * fine), 0.8 * tissues.muscle * (1 + 0.12 * fine)
 
     signal = 0.03 + 0.5 * (fine - 1.7).clamp(0, 1)  # lungs, with their vessels
-    signal = paint(signal, inside(ellipsoid(body, (0, 0, 50), (26, 95, 130))), paint(0.7 * fat, inside(4 * coarse - 2), muscle))
+    signal = paint(
+        signal,
+        inside(ellipsoid(body, (0, 0, 50), (26, 95, 130))),
+        paint(0.7 * fat, inside(4 * coarse - 2), muscle),
+    )
     above_valves = ellipsoid(anatomy.to_heart(points), anatomy.base + torch.tensor([-12, 2, -6]), (54, 43, 34))
     signal = paint(signal, inside(above_valves + 3 * coarse), 0.65 * fat)
 

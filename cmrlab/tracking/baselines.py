@@ -60,7 +60,9 @@ def demons_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> 
     field = None
     for shrink in (4, 2, 1):
         small = [sitk.BinShrink(image, [shrink, shrink, 1]) for image in pair]
-        start = [] if field is None else [sitk.Resample(field, small[0], useNearestNeighborExtrapolator=True)]
+        start: list[Any] = (
+            [] if field is None else [sitk.Resample(field, small[0], useNearestNeighborExtrapolator=True)]
+        )
         field = solver.Execute(*small, *start)
     return sitk.GetArrayFromImage(field).transpose(2, 1, 0, 3)
 
@@ -93,4 +95,6 @@ def _optional(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(f'method="{extra}" needs an extra; in cmrlab\'s folder run: pip install ".[{extra}]"') from error
+        raise InputError(
+            f'method="{extra}" needs an extra; in cmrlab\'s folder run: pip install ".[{extra}]"'
+        ) from error

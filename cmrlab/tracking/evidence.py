@@ -42,7 +42,9 @@ def detail(images: Tensor, grid: Grid, finest_mm: float) -> Tensor:
     return (sharp - shading).movedim(0, -1)
 
 
-def draw(centres: Tensor, grid: Grid, count: int, generator: torch.Generator, weights: Tensor | None = None) -> Tensor:
+def draw(
+    centres: Tensor, grid: Grid, count: int, generator: torch.Generator, weights: Tensor | None = None
+) -> Tensor:
     """Random points in the voxels of `grid` that have these centres (n, 3), evenly spread among them."""
     totals = (torch.ones(len(centres)) if weights is None else weights.cpu()).cumsum(dim=0)
     even = (torch.arange(count) + torch.rand(count, generator=generator)) / count

@@ -92,7 +92,9 @@ class Adam:
         self.count += 1
         unbias = math.sqrt(1 - MEMORY**self.count) / (1 - MOMENTUM**self.count)
         gradients = torch.autograd.grad(loss, self.parameters)
-        for parameter, gradient, mean, square, size in zip(self.parameters, gradients, self.means, self.squares, sizes):
+        for parameter, gradient, mean, square, size in zip(
+            self.parameters, gradients, self.means, self.squares, sizes
+        ):
             mean.lerp_(gradient, 1 - MOMENTUM)
             scale = square.lerp_(gradient.square().sum(dim=-1, keepdim=True), 1 - MEMORY).sqrt()
             parameter.addcdiv_(mean, scale + 0.02 * scale.max() + 1e-12, value=-size * unbias)

@@ -67,9 +67,12 @@ def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str
     at_ed = from_labels(ed) if ed in given else probabilities[ed]
     ed_labels = segmentation.most_likely(at_ed)
     complaint = f"no heart found in the {'labels' if ed in given else 'images'} of frame {ed}"
-    segmentation.check_heart(ed_labels[..., sax.acquired], grid, complaint)
+    checked = (given[ed], sax.grid) if ed in given else (ed_labels[..., sax.acquired], grid)
+    segmentation.check_heart(*checked, complaint)
     if (overlap := dice(ed_labels, segmentation.most_likely(probabilities[ed]))[-1]) < 0.5:
-        raise InputError(f"the labels of frame {ed} do not lie on its heart (LV Dice {overlap:.2f}); try labels='none'")
+        raise InputError(
+            f"the labels of frame {ed} do not lie on its heart (LV Dice {overlap:.2f}); try labels='none'"
+        )
     if (lost := (cavity_ml < 0.02 * cavity_ml[ed]).nonzero()[:, 0].tolist()) or (lost := _blank_frames(sax)):
         raise InputError(f"no heart found in frames {lost} of the short axis, though frame {ed} has one")
 

@@ -17,9 +17,7 @@ from cmrlab.tracking.shape import Plane
 WALL_ENDS_AT = 0.3  # this share of the way from the wall's brightness to the blood's
 
 
-def mitral_plane(
-    distances: Tensor, grid: Grid, apex_sign: int, long_axes: Iterable[Cine], phase: Tensor
-) -> Plane:
+def mitral_plane(distances: Tensor, grid: Grid, apex_sign: int, long_axes: Iterable[Cine], phase: Tensor) -> Plane:
     """The plane through the wall's ends in the long axes, or else half a slice past the last labelled one.
 
     `distances` (region, i, j, k) describe the heart at `phase`, which is end-diastole.

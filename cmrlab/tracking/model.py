@@ -31,9 +31,13 @@ class TimeModes:
         emptied = cavity_ml[ed] - cavity_ml
         waves = self._harmonics(phases)
         ridge = 1e-3 * torch.eye(waves.shape[1])
-        volume_curve = torch.linalg.solve(waves.T @ waves + ridge, waves.T @ emptied / emptied.abs().max().clamp(min=1e-3))
+        volume_curve = torch.linalg.solve(
+            waves.T @ waves + ridge, waves.T @ emptied / emptied.abs().max().clamp(min=1e-3)
+        )
         extra = HARMONIC_SIZE * torch.eye(waves.shape[1])
-        self.mixing = volume_curve[:, None] if len(phases) == 2 else torch.cat([volume_curve[:, None], extra], dim=1)
+        self.mixing = (
+            volume_curve[:, None] if len(phases) == 2 else torch.cat([volume_curve[:, None], extra], dim=1)
+        )
 
     def __call__(self, phases: Tensor) -> Tensor:
         """(phase, mode)."""

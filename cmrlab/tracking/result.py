@@ -50,7 +50,8 @@ class Tracking:
     def surfaces(self) -> dict[str, Mesh]:
         """Moving meshes, (frame, vertex, 3): "myocardium", "lv" and, where the labels have one, "rv"."""
         return {
-            name: replace(mesh, vertices=self.forward.move(mesh.vertices)) for name, mesh in self.ed_surfaces.items()
+            name: replace(mesh, vertices=self.forward.move(mesh.vertices))
+            for name, mesh in self.ed_surfaces.items()
         }
 
     @property
@@ -125,7 +126,9 @@ class Tracking:
         check_choice("surface", surface, self.surfaces)
         mesh = self.surfaces[surface][check_frame(frame, len(self.field))]
         result = mesh.to_pyvista()
-        result.point_data["displacement_mm"] = (mesh.vertices - self.ed_surfaces[surface].vertices).numpy(force=True)
+        result.point_data["displacement_mm"] = (mesh.vertices - self.ed_surfaces[surface].vertices).numpy(
+            force=True
+        )
         return result
 
     def play(self) -> Any:

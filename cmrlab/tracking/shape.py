@@ -37,7 +37,7 @@ def one_hot(labels: Tensor) -> Tensor:
 
 def round_off(distances: Tensor) -> Tensor:
     """Smooth the pixels' corners out of in-plane distances (..., i, j, k)."""
-    return blur(distances, (0.8, 0.8, 0))
+    return blur(distances, (1.1, 1.1, 0))
 
 
 def close_ends(distances: Tensor, grid: Grid) -> tuple[Tensor, Grid]:
@@ -77,7 +77,9 @@ class HeartShape:
 
     def solids(self, grid: Grid) -> Tensor:
         """The regions' distances (region, i, j, k) on a fine grid along the stack's axes, open at the base."""
-        plane = transform_points(self.grid.world_to_sampling, grid.subgrid((0, 0, 0), (*grid.shape[:2], 1)).points())
+        plane = transform_points(
+            self.grid.world_to_sampling, grid.subgrid((0, 0, 0), (*grid.shape[:2], 1)).points()
+        )
         coordinates = plane[None, :, :, 0, 1:].to(self.distances).expand(3, -1, -1, -1)
         smooth = round_off(self.distances)
         contours = interpolate(smooth.movedim(3, 1), coordinates)  # (region, i, j, slice)
@@ -96,7 +98,8 @@ class HeartShape:
             if region == 2:
                 solid.clamp_(min=(knots[0] - gap / 2 - depths).to(solid))
         solids = blur(solids, (0, 0, 1.0))
-        solids[1] = torch.minimum(solids[1], solids[0] - THINNEST_WALL_MM)
+        widened = -F.max_pool1d(-solids[0], 3, stride=1, padding=1)  # so that a sloping wall is thick enough too
+        solids[1] = torch.minimum(solids[1], widened - THINNEST_WALL_MM)
         solids[2] = torch.maximum(solids[2], -solids[1])
         return solids
 

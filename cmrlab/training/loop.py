@@ -84,7 +84,9 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
         loss = task.loss(model.train(), batch)
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):
-            raise FloatingPointError(f"the loss is {losses[-1]} at step {step}; {folder} keeps the last checkpoint")
+            raise FloatingPointError(
+                f"the loss is {losses[-1]} at step {step}; {folder} keeps the last checkpoint"
+            )
         accelerator.backward(loss)
         accelerator.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()

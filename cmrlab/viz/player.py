@@ -26,23 +26,33 @@ def play(tracking: Tracking) -> ipywidgets.VBox:
     sax = tracking.views["sax"]
     wall = tracking.ed_surfaces["myocardium"].vertices.cpu()
     centre, to_apex = wall.mean(dim=0), tracking.base.normal
-    long_axes = [name for name in ("4ch", "2ch", "3ch") if name in tracking.views]
+    long_axes: list[str] = [name for name in ("4ch", "2ch", "3ch") if name in tracking.views]
 
-    parts = {NAMES[name]: _surface(tracking.surfaces[name], name) for name in ("myocardium", "rv") if name in tracking.surfaces}
+    parts = {
+        NAMES[name]: _surface(tracking.surfaces[name], name)
+        for name in ("myocardium", "rv")
+        if name in tracking.surfaces
+    }
     acquired = sax.acquired.nonzero()[:, 0]
-    middle = acquired[(acquired - sax.grid.to_voxel(centre + 10 * to_apex)[2]).abs().argmin()]
+    middle = acquired[(acquired - sax.grid.to_voxel(centre + 25 * to_apex)[2]).abs().argmin()]
     parts["SAX"] = _plane(sax.slice(int(middle)), sax.phases)
+    parts["SAX"].opacity = 0.8  # the apex shows through it
     for name in long_axes:
         parts[name.upper()] = _plane(tracking.views[name], sax.phases)
         parts[name.upper()].visible = name == long_axes[0]  # more would box the heart in
 
     plot = k3d.plot(height=520, grid_visible=False, menu_visibility=False, camera_auto_fit=False, camera_fov=30)
-    plot.background_color, plot.colorbar_object_id, plot.axes, plot.time = 0x30343A, 0, ["R", "A", "S"], tracking.ed
+    plot.background_color, plot.colorbar_object_id, plot.axes, plot.time = (
+        0x30343A,
+        0,
+        ["R", "A", "S"],
+        tracking.ed,
+    )
     for name, part in parts.items():
         part.name = name
         plot += part
     facing = tracking.views[long_axes[0]].grid.normal if long_axes else sax.grid.axes[:, 0]
-    eye = centre + 320 * facing + 90 * torch.linalg.cross(facing, to_apex) - 190 * to_apex
+    eye = centre + 320 * facing + 90 * torch.linalg.cross(facing, to_apex) - 150 * to_apex
     plot.camera = torch.cat([eye, centre, -to_apex]).tolist()
 
     frames = {"value": tracking.ed, "max": len(sax.images) - 1}
@@ -52,7 +62,9 @@ def play(tracking: Tracking) -> ipywidgets.VBox:
     ipywidgets.jsdlink((slider, "value"), (plot, "time"))
     switches = []
     for name, part in parts.items():
-        switches.append(ipywidgets.Checkbox(part.visible, description=name, indent=False, layout={"width": "auto"}))
+        switches.append(
+            ipywidgets.Checkbox(part.visible, description=name, indent=False, layout={"width": "auto"})
+        )
         ipywidgets.jsdlink((switches[-1], "value"), (part, "visible"))
     controls = ipywidgets.HBox([button, slider, *switches], layout={"flex_flow": "row wrap", "grid_gap": "0 12px"})
     return ipywidgets.VBox([plot, controls])

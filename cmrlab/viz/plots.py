@@ -11,9 +11,13 @@ from cmrlab.viz.style import COLOURS, NAMES
 def plot_function(tracking: Tracking) -> Figure:
     """Volumes against frame and, where the scan shows it, the descent of the base."""
     shows_base = "mapse_mm" not in tracking.unsupported
-    figure, panels = pyplot.subplots(1, 1 + shows_base, figsize=(5 + 5 * shows_base, 3.4), layout="constrained", squeeze=False)
+    figure, panels = pyplot.subplots(
+        1, 1 + shows_base, figsize=(5 + 5 * shows_base, 3.4), layout="constrained", squeeze=False
+    )
     for name, volume in tracking.volumes().items():
-        panels[0, 0].plot(volume.cpu(), "--" if name == "myocardium" else ".-", color=COLOURS[name], label=NAMES[name])
+        panels[0, 0].plot(
+            volume.cpu(), "--" if name == "myocardium" else ".-", color=COLOURS[name], label=NAMES[name]
+        )
     panels[0, 0].set(ylabel="Volume (mL)", ylim=(0, None))
     panels[0, 0].legend(frameon=False, loc="lower right")
     if shows_base:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 OUTLINED = {"rv": RV, "myocardium": MYOCARDIUM}
 SUBPIXELS = 16  # contours travel as int16, in these fractions of a pixel
 
-# (cine, its own frame, the short axis's frame, slice, structure) -> line segments (segment, 2, 2) in voxels (i, j).
+# (cine, its own frame, the short axis's frame, slice, structure) -> line segments (n, 2, 2) in voxels (i, j).
 Outline = Callable[[Cine, int, int, int, str], np.ndarray]
 
 
@@ -35,8 +35,9 @@ class Viewer:
     html: str
 
     def _repr_html_(self) -> str:
-        style = "width:100%;height:430px;border:0"
-        return f'<iframe title="Cine viewer" sandbox="allow-scripts" style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+        style = "width:100%;max-width:720px;height:660px;border:0"
+        page = escape(self.html)
+        return f'<iframe title="Cine viewer" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
     def __repr__(self) -> str:
         return "Viewer (display it in a notebook, or write its .html to a file)"
@@ -44,7 +45,7 @@ class Viewer:
 
 def view_study(study: Study) -> Viewer:
     def outline(cine: Cine, own_frame: int, _: int, k: int, structure: str) -> np.ndarray:
-        lines = []
+        lines: list[np.ndarray] = []
         if own_frame in cine.labels:
             mask = (cine.labels[own_frame][:, :, k] == OUTLINED[structure]).numpy(force=True)
             lines = find_contours(mask, 0.5) if mask.any() else []

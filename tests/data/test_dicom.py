@@ -80,7 +80,9 @@ def test_a_missing_slice_keeps_its_gap(tmp_path, cine):
 
 
 def test_a_missing_frame_is_interpolated_and_reported(tmp_path, cine):
-    found, left_out = read(tmp_path, [dataset for key, dataset in dicom_datasets(cine, 3).items() if key != (4, 1)])
+    found, left_out = read(
+        tmp_path, [dataset for key, dataset in dicom_datasets(cine, 3).items() if key != (4, 1)]
+    )
     expected = cine.images.clone()
     expected[4, :, :, 1] = (expected[3, :, :, 1] + expected[5, :, :, 1]) / 2
     np.testing.assert_allclose(found.images, expected, atol=0.1)
@@ -92,7 +94,9 @@ def test_a_moved_field_of_view_and_a_rescale_slope_are_honoured(tmp_path, cine):
     for (_, k), dataset in datasets.items():
         dataset.RescaleSlope, dataset.RescaleIntercept = 2, -5
         if k == 3:
-            dataset.ImagePositionPatient = (dataset.ImagePositionPatient + shift.double().numpy() * [-1, -1, 1]).round(4).tolist()
+            dataset.ImagePositionPatient = (
+                (dataset.ImagePositionPatient + shift.double().numpy() * [-1, -1, 1]).round(4).tolist()
+            )
     found, _ = read(tmp_path, datasets.values())
     assert torch.equal(found.images, 2 * cine.images - 5)
     np.testing.assert_allclose(found.points()[:, :, 3], cine.points()[:, :, 3] + shift, atol=1e-3)
@@ -132,24 +136,32 @@ def misdescribed(tmp_path_factory, short_study):
     beside = views["2ch"].grid.subgrid((0, 0, 4), views["2ch"].grid.shape).voxel_to_world
     turned = oblique_grid(3, (*views["4ch"].grid.shape[:2], 4), (1.5, 1.5, 8)).subgrid((0, 0, 30), (1, 1, 1))
     others = {
-        "rv": Cine.from_arrays(views["2ch"].images.flip(1), beside @ torch.diag(torch.tensor([1.05, 1, 1, 1.0])).double()),
+        "rv": Cine.from_arrays(
+            views["2ch"].images.flip(1), beside @ torch.diag(torch.tensor([1.05, 1, 1, 1.0])).double()
+        ),
         "stack": Cine.from_arrays(views["4ch"].images.expand(-1, -1, -1, 4), turned.voxel_to_world),
     }
-    for series, (name, cine) in enumerate({**others, **views}.items(), start=1):
+    for series, cine in enumerate({**others, **views}.values(), start=1):
         write_dicom(folder / f"Se{series}", dicom_datasets(cine, series, "SAX 4CH").values())
     return folder
 
 
 def test_views_are_found_from_the_anatomy(misdescribed):
     study = cmrlab.load(misdescribed)
-    assert study.sources == {view: f"series {n} (in Se{n})" for n, view in enumerate(["sax", "2ch", "3ch", "4ch"], 3)}
+    assert study.sources == {
+        view: f"series {n} (in Se{n})" for n, view in enumerate(["sax", "2ch", "3ch", "4ch"], 3)
+    }
     assert any("Se1" in reason and "mm from the LV's long axis" in reason for reason in study.left_out)
 
 
 def test_views_can_be_overridden(misdescribed):
     study = cmrlab.load(misdescribed, views={"4ch": "Se5", "2ch": 1, "3ch": None, "sax": "3"})
     assert study.sources == {"sax": "series 3 (in Se3)", "2ch": "series 1 (in Se1)", "4ch": "series 5 (in Se5)"}
-    for views, message in [({"4ch": "Se99"}, "no cine is called"), ({"5ch": 1}, "view's name"), ({"2ch": 4, "3ch": 4}, "two views")]:
+    for views, message in [
+        ({"4ch": "Se99"}, "no cine is called"),
+        ({"5ch": 1}, "view's name"),
+        ({"2ch": 4, "3ch": 4}, "two views"),
+    ]:
         with pytest.raises(InputError, match=message):
             cmrlab.load(misdescribed, views=views)
 

@@ -80,7 +80,12 @@ def test_labels_can_be_given_as_a_file_on_another_grid_or_as_an_array(tmp_path, 
     for given in (labels, sax.labels[1].numpy()):
         assert torch.equal(cmrlab.load(scan, labels={1: given}).views["sax"].labels[1], sax.labels[1])
     elsewhere = write_nifti(tmp_path / "elsewhere.nii", sax.labels[1], np.diag([1.5, 1.5, 10, 1]))
-    for given, message in [(labels, "say which"), ({9: labels}, "from 0 to 5"), ({0: elsewhere}, "outside"), ({0: sax.images[0]}, "whole numbers")]:
+    for given, message in [
+        (labels, "say which"),
+        ({9: labels}, "from 0 to 5"),
+        ({0: elsewhere}, "outside"),
+        ({0: sax.images[0]}, "whole numbers"),
+    ]:
         with pytest.raises(InputError, match=message):
             cmrlab.load(scan, labels=given)
 
@@ -103,7 +108,9 @@ def write_acdc(folder, sax, whole, labelled, qform):
         write("4d", sax.images.movedim(0, 3))
 
 
-@pytest.mark.parametrize(("whole", "labelled", "qform"), [(True, True, 0), (True, False, 1), (False, True, 1), (False, False, 0)])
+@pytest.mark.parametrize(
+    ("whole", "labelled", "qform"), [(True, True, 0), (True, False, 1), (False, True, 1), (False, False, 0)]
+)
 def test_acdc_with_or_without_its_4d_file_and_labels(tmp_path, sax, whole, labelled, qform):
     write_acdc(tmp_path, sax, whole, labelled, qform)
     study = cmrlab.load(tmp_path)

@@ -47,7 +47,9 @@ def test_resampling_lines_slices_up_and_fills_gaps(grid):
     cine = replace(blank, shifts=torch.rand(11, 2) @ grid.axes[:, :2].T, acquired=torch.arange(11) != 4)
     ramp = cine.points() @ torch.tensor([1.0, 2, 3]) * cine.acquired
     inner = grid.subgrid((2.5, 2, 0), (9, 8, 11), (1.5, 1.2, 1))
-    np.testing.assert_allclose(cine.resample(ramp[None], inner)[0], inner.points() @ torch.tensor([1.0, 2, 3]), atol=1e-3)
+    np.testing.assert_allclose(
+        cine.resample(ramp[None], inner)[0], inner.points() @ torch.tensor([1.0, 2, 3]), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("degrees", "mirrored"), [(0, False), (90, True), (137, False), (250, True)])

@@ -37,13 +37,17 @@ def test_the_field_reaches_past_its_grid(grid):
 
 def test_warp_pulls_values_from_where_the_field_points(grid):
     volume, one_voxel = torch.rand(grid.shape), grid.voxel_to_world[:3, 1].tolist()
-    np.testing.assert_allclose(linear_field(grid, torch.eye(3), one_voxel).warp(volume)[0, :, :-1], volume[:, 1:], atol=1e-4)
+    np.testing.assert_allclose(
+        linear_field(grid, torch.eye(3), one_voxel).warp(volume)[0, :, :-1], volume[:, 1:], atol=1e-4
+    )
 
 
 def test_compose_applies_the_maps_in_order(grid):
     first, second = linear_field(grid, torch.eye(3), (2, 0, 1)), linear_field(grid, SHEAR)
     points = points_inside(grid, margin=3)
-    np.testing.assert_allclose(first.compose(second).move(points)[0], second.move(first.move(points)[0])[0], atol=1e-3)
+    np.testing.assert_allclose(
+        first.compose(second).move(points)[0], second.move(first.move(points)[0])[0], atol=1e-3
+    )
     assert not torch.allclose(first.compose(second).move(points), second.compose(first).move(points), atol=0.05)
 
 
@@ -104,4 +108,6 @@ def test_point_reader_agrees_with_the_plain_sum_in_values_slopes_and_gradients(g
 def test_a_spline_reads_the_same_on_a_grid_and_at_its_points(grid):
     coefficients, fine = torch.randn(*grid.shape, 2), grid.subgrid((2, 1.5, 1.2), (9, 8, 7), (0.7, 1.3, 0.4))
     at_points = PointReader(grid, fine.points().reshape(-1, 3))(coefficients)
-    np.testing.assert_allclose(read_on_grid(coefficients, spline_matrices(grid, fine)).reshape(-1, 2), at_points, atol=1e-4)
+    np.testing.assert_allclose(
+        read_on_grid(coefficients, spline_matrices(grid, fine)).reshape(-1, 2), at_points, atol=1e-4
+    )

@@ -21,7 +21,9 @@ def test_world_coordinates_agree_with_nibabel(grid):
     expected = nibabel.affines.apply_affine(grid.voxel_to_world.numpy(), voxels.numpy())
     np.testing.assert_allclose(grid.to_world(voxels), expected, atol=1e-4)
     np.testing.assert_allclose(grid.to_voxel(grid.to_world(voxels)), voxels, atol=1e-4)
-    np.testing.assert_allclose(transform_vectors(grid.voxel_to_world, voxels[1] - voxels[0]), expected[1] - expected[0], atol=1e-4)
+    np.testing.assert_allclose(
+        transform_vectors(grid.voxel_to_world, voxels[1] - voxels[0]), expected[1] - expected[0], atol=1e-4
+    )
 
 
 def test_measures_of_a_known_grid(grid):
@@ -47,7 +49,9 @@ def test_sampling_a_ramp_has_its_gradient(grid):
 
 
 def test_subgrid_and_box(grid):
-    np.testing.assert_allclose(grid.subgrid((2, 3, 1), (4, 5, 3), (2, 1, 3)).points(), grid.points()[2:10:2, 3:8, 1:10:3], atol=1e-4)
+    np.testing.assert_allclose(
+        grid.subgrid((2, 3, 1), (4, 5, 3), (2, 1, 3)).points(), grid.points()[2:10:2, 3:8, 1:10:3], atol=1e-4
+    )
     points = points_inside(grid)
     box = grid.box_around(points, 5, 2.5)
     voxels = box.to_voxel(points)
@@ -55,7 +59,8 @@ def test_subgrid_and_box(grid):
 
 
 @pytest.mark.parametrize(
-    ("shape", "affine"), [((2, 2), np.eye(4)), ((2, 2, 2), np.eye(3)), ((2, 2, 2), np.zeros((4, 4))), ((2, 2, 2), np.eye(4) * np.nan)]
+    ("shape", "affine"),
+    [((2, 2), np.eye(4)), ((2, 2, 2), np.eye(3)), ((2, 2, 2), np.zeros((4, 4))), ((2, 2, 2), np.eye(4) * np.nan)],
 )
 def test_bad_grids_are_refused(shape, affine):
     with pytest.raises(InputError):
@@ -71,7 +76,9 @@ def test_blur_agrees_with_scipy_away_from_the_edges():
 def test_interpolation_weights_agree_with_numpy():
     known, values, wanted = torch.tensor([0.1, 0.3, 0.8]), torch.tensor([2.0, -1, 5]), torch.rand(30)
     np.testing.assert_allclose(linear_weights(known, wanted) @ values, np.interp(wanted, known, values), atol=1e-5)
-    np.testing.assert_allclose(cyclic_weights(known, wanted) @ values, np.interp(wanted, known, values, period=1), atol=1e-5)
+    np.testing.assert_allclose(
+        cyclic_weights(known, wanted) @ values, np.interp(wanted, known, values, period=1), atol=1e-5
+    )
 
 
 @given(st.integers(0, 999))

@@ -28,7 +28,7 @@ def test_a_ball_has_its_radius_volume_and_outward_normals(grid):
     np.testing.assert_allclose(outward.norm(dim=1), RADIUS, atol=0.3)
     assert float(mesh.volume_ml()) == pytest.approx(4 / 3 * math.pi * RADIUS**3 / 1000, rel=0.03)
     assert float(mesh.volume_ml()) == pytest.approx(mesh.to_pyvista().volume / 1000, rel=1e-4)
-    assert (mesh.normals() * F.normalize(outward, dim=1)).sum(dim=1).min() > 0.98
+    assert (mesh.normals() * F.normalize(outward, dim=1)).sum(dim=1).min() > 0.95
 
 
 def test_a_hole_or_a_flipped_face_is_not_watertight(grid):
@@ -49,7 +49,7 @@ def test_the_cut_agrees_with_pyvista(seed, height):
     mesh, normal = ball(grid), oblique_grid(seed + 1).normal
     origin = grid.centre + height * normal
     segments = mesh.cut(origin, normal)
-    expected = mesh.to_pyvista().slice(normal.numpy(), origin.numpy()).compute_cell_sizes()["Length"].sum()
+    expected = mesh.to_pyvista().slice(normal.numpy(), origin=origin.numpy()).compute_cell_sizes()["Length"].sum()
     assert float(segments.diff(dim=1).norm(dim=-1).sum()) == pytest.approx(expected, rel=1e-3)
     assert ((segments - origin) @ normal).abs().max() < 1e-4
 

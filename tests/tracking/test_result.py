@@ -40,7 +40,9 @@ def test_everything_works_after_loading(tmp_path, study, tracking):
     tracking.save(tmp_path / "new" / "résultat 1")
     loaded, labels = Tracking.load(tmp_path / "new" / "résultat 1"), study.views["sax"].labels[0]
     assert repr(loaded) == repr(tracking) and loaded.summary() == tracking.summary()
-    assert all(torch.equal(loaded.surfaces[name].vertices, mesh.vertices) for name, mesh in tracking.surfaces.items())
+    assert all(
+        torch.equal(loaded.surfaces[name].vertices, mesh.vertices) for name, mesh in tracking.surfaces.items()
+    )
     assert torch.equal(loaded.warp_labels(labels, 9), tracking.warp_labels(labels, 9))
     assert loaded.show().html == tracking.show().html
     assert len(loaded.play().children[0].objects) == 6

@@ -47,7 +47,9 @@ def test_the_summary_matches_the_truth(study, tracking):
     cavity = tracking.ed_surfaces["lv"]
     true_esv = replace(cavity, vertices=study.truth.move(cavity.vertices, study.truth.es)).volume_ml()
     assert summary["edv_ml"] == pytest.approx(float((sax.labels[0] == LV).sum()) * sax.grid.voxel_ml, rel=0.1)
-    assert summary["mass_g"] == pytest.approx(1.05 * float((sax.labels[0] == 2).sum()) * sax.grid.voxel_ml, rel=0.12)
+    assert summary["mass_g"] == pytest.approx(
+        1.05 * float((sax.labels[0] == 2).sum()) * sax.grid.voxel_ml, rel=0.12
+    )
     assert summary["ef_percent"] == pytest.approx(100 * float(1 - true_esv / cavity.volume_ml()), abs=4)
     assert 11 < summary["mapse_mm"] < 16 and summary.reasons == {}
 
@@ -60,7 +62,9 @@ def test_the_short_axis_alone_recovers_motion_through_the_slices(study):
 
 
 def test_ed_is_found_and_views_are_matched_by_phase(study):
-    views = {name: replace(cine, images=cine.images.roll(6, dims=0), labels={}) for name, cine in study.views.items()}
+    views = {
+        name: replace(cine, images=cine.images.roll(6, dims=0), labels={}) for name, cine in study.views.items()
+    }
     views["4ch"] = replace(views["4ch"], images=views["4ch"].images[::2], phases=views["4ch"].phases[::2])
     tracking = cmrlab.track(Study(views))
     assert tracking.ed in (5, 6, 7)
@@ -83,7 +87,9 @@ def test_all_labels_guide_the_fit(pair):
 def test_the_same_scan_stored_another_way_gives_the_same_function(pair):
     sax = pair.views["sax"]
     reversed_grid = sax.grid.subgrid((0, 0, sax.grid.shape[2] - 1), sax.grid.shape, (1, 1, -1))
-    other = Study.from_arrays(1000 + 7 * sax.images.flip(3).transpose(1, 2), reversed_grid.voxel_to_world[:, [1, 0, 2, 3]])
+    other = Study.from_arrays(
+        1000 + 7 * sax.images.flip(3).transpose(1, 2), reversed_grid.voxel_to_world[:, [1, 0, 2, 3]]
+    )
     first, second = (cmrlab.track(study, labels="none").summary() for study in (pair, other))
     assert first["ef_percent"] == pytest.approx(second["ef_percent"], abs=2)
     assert first["edv_ml"] == pytest.approx(second["edv_ml"], rel=0.03)
@@ -144,7 +150,9 @@ def test_labels_that_miss_the_heart_are_refused(pair):
         cmrlab.track(with_sax(pair, labels={0: pair.views["sax"].labels[0].roll(40, dims=0)}))
 
 
-@pytest.mark.parametrize("arguments", [{"method": "magic"}, {"labels": "es"}, {"ed": 2}, {"weights": "nowhere"}, {"device": "gpu"}])
+@pytest.mark.parametrize(
+    "arguments", [{"method": "magic"}, {"labels": "es"}, {"ed": 2}, {"weights": "nowhere"}, {"device": "gpu"}]
+)
 def test_bad_arguments_are_named(pair, arguments):
     with pytest.raises(InputError, match=next(iter(arguments))):
         cmrlab.track(pair, **arguments)

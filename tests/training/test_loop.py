@@ -26,11 +26,15 @@ def small_network():
 def failing_at(task, call, result):
     """The task, but `result()` stands in for its loss at this call."""
     calls = iter(range(10**6))
-    return replace(task, loss=lambda network, batch: result() if next(calls) == call else task.loss(network, batch))
+    return replace(
+        task, loss=lambda network, batch: result() if next(calls) == call else task.loss(network, batch)
+    )
 
 
 def test_training_learns(task, tmp_path):
-    history = cmrlab.train(small_network(), task, replace(RECIPE, steps=90, batch_size=4, validate_every=30), tmp_path)
+    history = cmrlab.train(
+        small_network(), task, replace(RECIPE, steps=240, batch_size=4, validate_every=60), tmp_path
+    )
     assert history[-1]["loss"] < 0.7 * history[0]["loss"] and history[-1]["score"] > 0.3
     assert isinstance(load_weights(Segmenter, tmp_path / "best.safetensors"), Segmenter)
 

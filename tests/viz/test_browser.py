@@ -40,11 +40,23 @@ def server(tmp_path_factory):
     }.items():
         (settings / name).parent.mkdir(parents=True)
         (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(values))
-    folders = {"JUPYTER_RUNTIME_DIR": "run", "JUPYTERLAB_SETTINGS_DIR": "settings", "JUPYTERLAB_WORKSPACES_DIR": "spaces"}
+    folders = {
+        "JUPYTER_RUNTIME_DIR": "run",
+        "JUPYTERLAB_SETTINGS_DIR": "settings",
+        "JUPYTERLAB_WORKSPACES_DIR": "spaces",
+    }
     environment = {**os.environ, **{name: str(home / folder) for name, folder in folders.items()}}
     environment.pop("MPLBACKEND", None)
-    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
-    process = psutil.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=home, env=environment, stderr=subprocess.DEVNULL)
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--expose-app-in-browser",
+        "--LabApp.extension_manager=readonly",
+    ]
+    process = psutil.Popen(
+        [sys.executable, "-m", "jupyterlab", *options], cwd=home, env=environment, stderr=subprocess.DEVNULL
+    )
     try:
         wait_for(lambda: list(home.glob("run/jpserver-*-open.html")))
         yield process, json.loads(next(home.glob("run/jpserver-*.json")).read_text())
@@ -59,9 +71,13 @@ def page(server):
     process, details = server
     problems = []
     with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page(viewport={"width": 1400, "height": 900})
+        page = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page(
+            viewport={"width": 1400, "height": 900}
+        )
         page.set_default_timeout(120_000)
-        page.route(lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort())
+        page.route(
+            lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort()
+        )
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.goto(f"{details['url']}lab/tree/00_tour.ipynb?token={details['token']}")
