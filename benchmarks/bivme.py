@@ -37,7 +37,7 @@ def score(tracking: Tracking, folder: Path) -> dict[str, float]:
 def main() -> None:
     methods, folder = chosen_methods(__doc__), data_folder() / "bivme"
     study = cmrlab.load(folder / "dicoms")
-    print(study)
+    print(study.describe())
     rows = {method: [score(cmrlab.track(study, method), folder / "guidepoints")] for method in methods}
     print_table("biv-me, whose own pipeline gives 174 mL, 59 % and 13 mm", rows)
 

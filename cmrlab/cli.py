@@ -49,7 +49,7 @@ def _info(arguments: argparse.Namespace) -> None:
         if not equals:
             raise InputError(f"--view takes VIEW=NAME, as in 4ch=Se6; got {choice!r}")
         views[view.lower()] = name or None
-    print(cmrlab.load(arguments.path, views=views))
+    print(cmrlab.load(arguments.path, views=views).describe())
 
 
 def _demo(arguments: argparse.Namespace) -> None:

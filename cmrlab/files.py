@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,19 @@ from cmrlab.errors import InputError
 
 
 @contextmanager
-def new_folder(path: str | Path, overwrite: bool, own_files: Collection[str]) -> Iterator[Path]:
+def new_folder(path: str | Path, overwrite: bool, own_files: Sequence[str]) -> Iterator[Path]:
     """Yield a scratch folder that becomes `path` only if the block finishes.
 
-    A folder with files in it is replaced only with `overwrite`, and only if all of them are among
-    `own_files`, the names that this kind of result uses: nothing else that a user keeps is deleted.
+    A folder with files in it is replaced only with `overwrite`, and only if it is a result of this kind:
+    it holds `own_files[0]`, the manifest, and nothing but `own_files`. So no file of a user's is deleted.
     """
     path = Path(path).expanduser().resolve()
     if path.is_file():
         raise InputError(f"{path} is a file; give a new folder to save into")
-    present = sorted(entry.name for entry in path.iterdir()) if path.exists() else []
-    foreign = [name for name in present if name not in own_files]
+    present = (
+        sorted({entry.name for entry in path.iterdir()} - {".DS_Store", "Thumbs.db"}) if path.exists() else []
+    )
+    foreign = [name for name in present if name not in own_files or own_files[0] not in present]
     if foreign:
         raise InputError(f"{path} holds other files, such as {foreign[0]}; give a new folder to save into")
     if present and not overwrite:
@@ -45,7 +47,7 @@ def new_folder(path: str | Path, overwrite: bool, own_files: Collection[str]) ->
                 old.rename(path)
 
 
-def read_manifest(path: Path, newest_version: int) -> dict[str, Any]:
+def read_manifest(path: Path, newest_version: int, keys: Sequence[str] = ()) -> dict[str, Any]:
     """The JSON file that describes a saved result, once its format's version is known to be readable."""
     try:
         manifest = json.loads(path.read_bytes())
@@ -54,4 +56,6 @@ def read_manifest(path: Path, newest_version: int) -> dict[str, Any]:
         raise InputError(f"{path} is missing, damaged or not written by cmrlab: {error}") from error
     if version > newest_version:
         raise InputError(f"{path} has format version {version}, from a newer cmrlab; upgrade to read it")
+    if missing := [key for key in keys if key not in manifest]:
+        raise InputError(f"{path} is damaged: it lacks {missing[0]!r}")
     return manifest

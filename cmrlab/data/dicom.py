@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import struct
 import warnings
 from collections import Counter, defaultdict
@@ -35,8 +36,8 @@ class Image:
     time_ms: float | None
 
     def is_parallel(self, other: Image) -> bool:
-        """Whether the two have the same pixels and orientation, to the rounding seen within one series."""
-        return self.shape == other.shape and np.abs(self.steps - other.steps).max() < 0.01
+        """Whether the two have the same pixel size and orientation, to the rounding seen within one series."""
+        return bool(np.abs(self.steps - other.steps).max() < 0.01)
 
     def pixels(self) -> np.ndarray:
         """(i, j), rescaled."""
@@ -55,7 +56,8 @@ def number(dataset: pydicom.Dataset, keyword: str, default: Any = None) -> Any:
 
 def read_slices(folder: Path, left_out: list[str]) -> list[list[Image]]:
     """Every cine slice below a folder, as its images in time order. Later acquisitions come later."""
-    paths = [path for path in sorted(folder.rglob("*")) if not path.name.startswith(".") and path.is_file()]
+    found = glob.glob(f"{glob.escape(str(folder))}/**", recursive=True)  # noqa: PTH207, as rglob skips linked folders
+    paths = [path for path in sorted(map(Path, found)) if path.is_file()]
     passed_over: Counter[str] = Counter()
     by_series = defaultdict(list)
     with warnings.catch_warnings():
@@ -75,14 +77,21 @@ def read_slices(folder: Path, left_out: list[str]) -> list[list[Image]]:
         slices = []
         for series in sorted(by_series.values(), key=lambda images: number(images[0].dataset, "SeriesNumber", 0)):
             for cycle in [cycle for plane in _by_plane(series) for cycle in _cycles(plane)]:
-                if len(cycle) >= FEWEST_FRAMES:
-                    slices.append(cycle)
+                if reason := _why_no_cine(cycle):
+                    passed_over[f"of series {series[0].series[1]}, {reason}"] += len(cycle)
                 else:
-                    passed_over[f"of series {series[0].series[1]}, with under {FEWEST_FRAMES} frames a slice"] += (
-                        len(cycle)
-                    )
+                    slices.append(cycle)
     left_out += [f"{count} file{'s' * (count > 1)} {reason}" for reason, count in passed_over.items()]
     return slices
+
+
+def _why_no_cine(cycle: list[Image]) -> str | None:
+    if len(cycle) < FEWEST_FRAMES:
+        return f"with under {FEWEST_FRAMES} frames a slice"
+    one_instant = cycle[0].time_ms and cycle[0].time_ms == cycle[-1].time_ms
+    if one_instant or np.ptp([number(image.dataset, "EchoTime", 0) for image in cycle]) > 0.5:
+        return "which show several echoes or one moment of the cycle"
+    return None
 
 
 def _read_image(path: Path) -> Image | str:
@@ -109,6 +118,9 @@ def _read_image(path: Path) -> Image | str:
     if number(dataset, "InversionTime", 0) > 0:
         return "of inversion-recovery images"
 
+    for keyword, count in {"ImagePositionPatient": 3, "ImageOrientationPatient": 6, "PixelSpacing": 2}.items():
+        if count != dataset[keyword].VM:
+            raise InputError(f"{path} is damaged: {keyword} must have {count} values; got {dataset[keyword].VM}")
     directions = np.array(dataset.ImageOrientationPatient, dtype=float).reshape(2, 3) * LPS_TO_RAS
     between_rows, between_columns = map(float, dataset.PixelSpacing)
     return Image(

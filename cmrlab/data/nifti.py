@@ -105,7 +105,10 @@ def read_candidates(files: dict[str, Path], left_out: list[str]) -> list[Candida
             continue
         volumes, grid, cycle_ms = read_volumes(path)
         if len(volumes) < 2:
-            left_out.append(f"{path.name}: it has one frame")
+            left_out.append(f"{path.name}: it has one frame; a cine is (i, j, k, frame), and k may be 1 long")
+            continue
+        if 1 < len(volumes[:, ::5, ::5].unique()) <= 8:
+            left_out.append(f"{path.name}: it holds labels, not images; pass it as labels=")
             continue
         cine = Cine.from_arrays(volumes, grid.voxel_to_world, cycle_ms=cycle_ms)
         for label_file in label_files[stem][:1]:
@@ -146,7 +149,7 @@ def _write(volumes: Tensor, cine: Cine, path: Path) -> None:
 
 def read_saved_study(folder: Path) -> Study:
     """The study that `save_study` wrote."""
-    manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION)
+    manifest = read_manifest(folder / MANIFEST, FORMAT_VERSION, ("views", "ed", "es"))
     views = {}
     for view, entry in manifest["views"].items():
         volumes, grid, _ = read_volumes(folder / f"{view}.nii.gz")

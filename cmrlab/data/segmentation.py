@@ -138,6 +138,9 @@ def check_heart(labels: Tensor, grid: Grid, complaint: str) -> None:
             f"{complaint}: expected a left ventricle of at least {SMALLEST_LV_ML} mL with a wall around it "
             f"on 3 slices or more; got {cavity_ml:.0f} mL and {rings} slices"
         )
+    slices = (labels == LV).any(dim=0).any(dim=0).sum()
+    if not 22 <= (length := float(slices * grid.spacing[2])) <= 180:
+        raise InputError(f"{complaint}: the LV would be {length:.0f} mm long; check the header's slice spacing")
 
 
 def enclosed_share(inner: Tensor, outer: Tensor) -> Tensor:

@@ -47,10 +47,15 @@ def _assemble(stack: list[Slice], folder: Path, left_out: list[str]) -> Candidat
         sideways = offset - (offset @ normal) * normal
         shifts[k] = sideways if np.linalg.norm(sideways) > 0.1 else 0
 
-    timings = {k: _timing(cycle) for k, cycle in placed.items()}
+    usual_ms = statistics.median(cycle[-1].time_ms or 0 for cycle in placed.values())
+    timings = {k: _timing(cycle, usual_ms) for k, cycle in placed.items()}
+    for k, (own, _) in timings.items():
+        if (gap := float(torch.cat([own, own[:1] + 1]).diff().max())) > 0.35:
+            name = _describe([placed[k]], folder)
+            raise InputError(f"a slice of {name} has no image for {gap:.0%} of its heartbeat; are files missing?")
     frames = max(statistics.multimode(len(cycle) for cycle in placed.values()))
     phases = torch.stack([own for own, _ in timings.values() if len(own) == frames]).median(dim=0).values
-    images = torch.zeros(count, frames, *first.shape)
+    images = torch.zeros(count, frames, *np.max([cycle[0].shape for cycle in placed.values()], axis=0).tolist())
     for k, cycle in placed.items():
         pixels = torch.from_numpy(np.stack([image.pixels() for image in cycle]))
         if len(cycle) != frames:
@@ -58,7 +63,7 @@ def _assemble(stack: list[Slice], folder: Path, left_out: list[str]) -> Candidat
             left_out.append(
                 f"frames of {_describe([cycle], folder)}: its {len(cycle)} are interpolated to {frames}"
             )
-        images[k] = pixels
+        images[k, :, : pixels.shape[1], : pixels.shape[2]] = pixels
 
     lengths = [length for _, length in timings.values() if length]
     cine = Cine.from_arrays(
@@ -92,9 +97,13 @@ def _place(
         )
 
     placed: dict[int, Slice] = {}
+    frames = statistics.median(len(cycle) for cycle in stack)
     for cycle, index, fit in zip(stack, indices - indices[fits[:, anchor]].min(), fits[:, anchor]):
         if not fit:
             left_out.append(f"a slice of {_describe([cycle], folder)}: it lies between the slices of its stack")
+            continue
+        if index in placed and abs(len(cycle) - frames) > abs(len(placed[index]) - frames) + 0.3 * frames:
+            left_out.append(f"a slice of {_describe([cycle], folder)}: its frames are unlike its stack's")
             continue
         if index in placed:
             left_out.append(f"a slice of {_describe([placed[index]], folder)}: it was acquired again later")
@@ -104,14 +113,18 @@ def _place(
     return dict(sorted(placed.items())), spacing
 
 
-def _timing(cycle: Slice) -> tuple[Tensor, float | None]:
-    """The phase of each image, and the length of this slice's own heartbeat in ms."""
+def _timing(cycle: Slice, usual_ms: float) -> tuple[Tensor, float | None]:
+    """The phase of each image, and the length of this slice's own heartbeat in ms.
+
+    `usual_ms` is the last trigger time in most of its stack's slices.
+    """
     times = np.array([image.time_ms or 0.0 for image in cycle])
     nominal = number(cycle[0].dataset, "NominalInterval", 0)
     if np.ptp(times) == 0:
         return torch.arange(len(cycle)) / len(cycle), nominal or None
     step = float(np.median(np.diff(times)))
-    length = nominal if times[-1] < nominal < 1.5 * times[-1] else times[-1] + step - times[0] % step
+    last = times[-1] if times[-1] > 0.6 * usual_ms else usual_ms
+    length = nominal if times[-1] < nominal < 2500 else last + step - times[0] % step
     return torch.from_numpy((times / length).clip(0)).float(), float(length)
 
 

@@ -234,10 +234,19 @@ class Study:
 
         return study_html(self)
 
+    def describe(self) -> str:
+        """The views, what each was read from, and what was left out. It names files and folders."""
+        sources = [f"{name} is {source}" for name, source in self.sources.items()]
+        return "\n".join(
+            [repr(replace(self, left_out=[])), *sources, *(f"left out: {why}" for why in self.left_out)]
+        )
+
     def __repr__(self) -> str:
+        """Free of file names, which often hold a patient's, because notebooks store and share this text."""
         lines = [f"Study with {len(self.views)} view{'s' * (len(self.views) > 1)}"]
-        for name, cine in self.views.items():
-            lines.append(f"  {name}: {cine}" + (f" from {self.sources[name]}" if name in self.sources else ""))
+        lines += [f"  {name}: {cine}" for name, cine in self.views.items()]
         if self.ed is not None:
             lines.append(f"  ED is frame {self.ed}" + (f", ES frame {self.es}" if self.es is not None else ""))
-        return "\n".join(lines + [f"  left out: {reason}" for reason in self.left_out])
+        if self.left_out:
+            lines.append("  some files were left out: print(study.describe()) says which")
+        return "\n".join(lines)

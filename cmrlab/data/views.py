@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from cmrlab.data.segmentation import find_heart, load_segmenter
-from cmrlab.data.study import LV, MYOCARDIUM, RV, VIEWS, Cine, Study
+from cmrlab.data.study import LV, RV, VIEWS, Cine, Study
 from cmrlab.errors import InputError, check_choice
 from cmrlab.geometry.grid import Grid
 
@@ -39,9 +39,9 @@ class HeartAxes:
 
 
 def apex_sign(labels: Tensor) -> int:
-    """+1 if the LV in labels (i, j, k) narrows as k grows, and -1 if the stack runs from apex to base."""
-    areas = (labels >= MYOCARDIUM).sum(dim=(0, 1)).cpu() + (labels == LV).sum(dim=(0, 1)).cpu()
-    slices = areas.nonzero()[:, 0]
+    """+1 if the heart in labels (i, j, k) narrows as k grows, and -1 if the stack runs from apex to base."""
+    areas = (labels > 0).sum(dim=(0, 1)).cpu() + (labels == LV).sum(dim=(0, 1)).cpu()
+    slices = (labels == LV).any(dim=0).any(dim=0).nonzero()[:, 0].cpu()
     return 1 if ((slices - slices.float().mean()) * areas[slices]).sum() < 0 else -1
 
 
@@ -76,6 +76,8 @@ def choose_views(candidates: list[Candidate], overrides: Mapping[str, object], l
     chosen = {"sax": _short_axis(named.pop("sax", free))}
     planes = [plane for candidate in free if candidate is not chosen["sax"] for plane in _planes(candidate)]
     left_out = list(left_out)
+    if "sax" not in overrides:
+        _check_whole(chosen["sax"], planes)
 
     named_planes = {view: [plane for c in matches for plane in _planes(c)] for view, matches in named.items()}
     if planes or any(len(options) > 1 for options in named_planes.values()):
@@ -115,6 +117,19 @@ def _short_axis(candidates: list[Candidate]) -> Candidate:
         return float((labels[..., candidate.cine.acquired] == LV).sum()) * grid.voxel_ml
 
     return stacks[0] if len(stacks) == 1 else max(stacks, key=lv_ml)
+
+
+def _check_whole(sax: Candidate, planes: list[Candidate]) -> None:
+    """Refuse a stack that goes on in a series with other pixels, rather than measure part of a heart."""
+    grid = sax.cine.grid
+    for plane in planes:
+        k = float(grid.to_voxel(plane.cine.grid.centre)[2])
+        continues = min(abs(k + 1), abs(k - grid.shape[2])) < 0.15
+        if continues and abs(plane.cine.grid.normal @ grid.normal) > 0.999:
+            raise InputError(
+                f"the short axis, {sax.source}, goes on in {plane.source}, whose pixels differ in size or "
+                "direction; resample them alike, or choose one with views={'sax': ...}"
+            )
 
 
 def _planes(candidate: Candidate) -> list[Candidate]:

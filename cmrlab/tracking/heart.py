@@ -29,6 +29,7 @@ class Heart:
     shape: HeartShape
     probabilities: Tensor  # (frame, 4, i, j, k) on shape.grid: the segmenter's, or labels that may be used
     cavity_ml: Tensor  # (frame,): part of the LV's volume in those, which times the cycle
+    base_is_seen: bool  # whether long axes show the wall ending at shape.base
 
 
 def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str | Path | None) -> Heart:
@@ -69,18 +70,20 @@ def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str
     complaint = f"no heart found in the {'labels' if ed in given else 'images'} of frame {ed}"
     checked = (given[ed], sax.grid) if ed in given else (ed_labels[..., sax.acquired], grid)
     segmentation.check_heart(*checked, complaint)
-    if (overlap := dice(ed_labels, segmentation.most_likely(probabilities[ed]))[-1]) < 0.5:
+    if (overlap := dice(ed_labels, segmentation.most_likely(probabilities[ed]))[-1]) < 0.7:
         raise InputError(
             f"the labels of frame {ed} do not lie on its heart (LV Dice {overlap:.2f}); try labels='none'"
         )
     if (lost := (cavity_ml < 0.02 * cavity_ml[ed]).nonzero()[:, 0].tolist()) or (lost := _blank_frames(sax)):
         raise InputError(f"no heart found in frames {lost} of the short axis, though frame {ed} has one")
+    if cavity_ml[ed] < 0.75 * cavity_ml.max():
+        raise InputError(f"frame {ed} is not end-diastole: the LV is far fuller in frame {cavity_ml.argmax()}")
 
     distances, sign = signed_distance(regions(at_ed), grid), apex_sign(ed_labels)
     long_axes = [cine for name, cine in views.items() if name != "sax"]
-    base = mitral_plane(distances, grid, sign, long_axes, sax.phases[ed])
+    base, base_is_seen = mitral_plane(distances, grid, sign, long_axes, sax.phases[ed])
     cropped = {name: _crop(cine, ed_labels, grid) for name, cine in views.items()}
-    return Heart(cropped, ed, HeartShape(distances, grid, sign, base), probabilities, cavity_ml)
+    return Heart(cropped, ed, HeartShape(distances, grid, sign, base), probabilities, cavity_ml, base_is_seen)
 
 
 def _cavity_curve(probabilities: Tensor, grid: Grid) -> Tensor:

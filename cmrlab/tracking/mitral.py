@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -17,10 +17,13 @@ from cmrlab.tracking.shape import Plane
 WALL_ENDS_AT = 0.3  # this share of the way from the wall's brightness to the blood's
 
 
-def mitral_plane(distances: Tensor, grid: Grid, apex_sign: int, long_axes: Iterable[Cine], phase: Tensor) -> Plane:
+def mitral_plane(
+    distances: Tensor, grid: Grid, apex_sign: int, long_axes: Sequence[Cine], phase: Tensor
+) -> tuple[Plane, bool]:
     """The plane through the wall's ends in the long axes, or else half a slice past the last labelled one.
 
-    `distances` (region, i, j, k) describe the heart at `phase`, which is end-diastole.
+    `distances` (region, i, j, k) describe the heart at `phase`, which is end-diastole. Also returns
+    whether the long axes show the wall ending there.
     """
     inside = (distances[:2] < 0).cpu()
     slices = inside[0].any(dim=0).any(dim=0).nonzero()[:, 0].tolist()[::apex_sign]
@@ -34,7 +37,8 @@ def mitral_plane(distances: Tensor, grid: Grid, apex_sign: int, long_axes: Itera
     reach = float(halfway.height(points[0, 0, start])) + gap / 2 + 4
     ends = [end for cine in long_axes for end in _wall_ends(cine, phase, wall, to_apex, reach)]
     ends = [end for end in ends if halfway.height(end) < gap / 2 + 6]
-    return _fit_plane(torch.stack(ends), halfway) if len(ends) >= 2 else halfway
+    seen = len(ends) >= max(2, len(long_axes))  # on at least half of their sides
+    return _fit_plane(torch.stack(ends), halfway) if seen else halfway, seen
 
 
 def _wall_ends(cine: Cine, phase: Tensor, wall: Tensor, to_apex: Tensor, reach_mm: float) -> list[Tensor]:

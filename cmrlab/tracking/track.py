@@ -7,10 +7,11 @@ from pathlib import Path
 
 import torch
 
-from cmrlab.data.study import LV, Study, check_frame
+from cmrlab.data.study import Study, check_frame
 from cmrlab.errors import InputError, check_choice
 from cmrlab.geometry.field import MotionField
 from cmrlab.tracking.baselines import demons, ffd, no_motion
+from cmrlab.tracking.coverage import unsupported_measures
 from cmrlab.tracking.fit import fit_motion
 from cmrlab.tracking.heart import Heart, find_start
 from cmrlab.tracking.result import Tracking
@@ -61,22 +62,10 @@ def track(
     es = int(heart.cavity_ml.argmin())
     shape = heart.shape
     tracking = Tracking(
-        method, heart.ed, es, shape.meshes(), field, heart.views, sax.grid, shape.base, _unsupported(heart, es)
+        method, heart.ed, es, shape.meshes(), field, heart.views, sax.grid, shape.base, unsupported_measures(heart)
     )
     if study.es not in (None, heart.ed):
         tracking.es = study.es
     elif method != "none":
         tracking.es = int(tracking.surfaces["lv"].volume_ml().argmin())
     return tracking
-
-
-def _unsupported(heart: Heart, es: int) -> dict[str, str]:
-    """Without a long axis, the base's descent shows only in when the wall leaves each slice."""
-    if len(heart.views) > 1:
-        return {}
-    if len(heart.probabilities) < 10 or heart.shape.grid.spacing[2] > 12.5:
-        return {"mapse_mm": "it needs a long-axis view, or 10 frames of slices at most 12 mm apart"}
-    outermost = heart.probabilities[es, LV, :, :, 0 if heart.shape.apex_sign > 0 else -1]
-    if outermost.sum() > 0.3 * heart.probabilities[es, LV].sum(dim=(0, 1)).max():
-        return {"mapse_mm": "the base never comes into the short-axis stack, and there is no long-axis view"}
-    return {}

@@ -7,7 +7,7 @@ import torch
 
 import cmrlab
 from cmrlab import Cine, InputError
-from tests.helpers import dicom_datasets, oblique_grid, write_dicom
+from tests.helpers import dicom_datasets, oblique_grid, write_dicom, write_nifti
 
 
 @pytest.fixture
@@ -173,3 +173,37 @@ def test_no_patient_detail_is_shown_or_saved(misdescribed, tmp_path):
     texts = [study._repr_html_().encode(), study.show().html.encode()]
     texts += [(gzip.decompress if p.suffix == ".gz" else bytes)(p.read_bytes()) for p in tmp_path.glob("*/*")]
     assert not any(secret in text for text in texts for secret in (b"Secret^", b"SECRET7", b"20200317"))
+
+
+@pytest.mark.parametrize("nominal", [900, None])
+def test_part_of_a_heartbeat_is_not_stretched_into_a_whole_one(tmp_path, cine, nominal):
+    long = Cine.from_arrays(cine.images.repeat(2, 1, 1, 1), cine.grid.voxel_to_world)
+    datasets = [dataset for (frame, k), dataset in dicom_datasets(long, 3).items() if k != 2 or frame < 6]
+    for dataset in datasets:
+        dataset.NominalInterval = nominal
+    with pytest.raises(InputError, match="of its heartbeat"):
+        read(tmp_path, datasets)
+
+
+def test_a_later_map_in_the_same_plane_does_not_replace_a_slice(tmp_path, cine):
+    echoes = dicom_datasets(Cine.from_arrays(cine.images + 1, cine.grid.voxel_to_world).slice(2), 40).values()
+    for dataset in echoes:
+        dataset.TriggerTime, dataset.EchoTime = 600, 2 * dataset.InstanceNumber
+    assert_same(read(tmp_path, [*dicom_datasets(cine, 3).values(), *echoes])[0], cine)
+
+
+def test_a_stack_may_change_its_matrix_but_not_its_pixels(tmp_path, cine):
+    rest = [dataset for (_, k), dataset in dicom_datasets(cine, 3).items() if k > 0]
+    narrow = Cine.from_arrays(cine.images[:, :10, :, :1], cine.grid.voxel_to_world)
+    found, _ = read(tmp_path / "matrix", [*rest, *dicom_datasets(narrow, 4).values()])
+    assert torch.equal(found.images[:, :10], cine.images[:, :10])
+    coarse = Cine.from_arrays(narrow.images, cine.grid.subgrid((0, 0, 0), (1, 1, 1), (1.2, 1.2, 1)).voxel_to_world)
+    with pytest.raises(InputError, match="goes on in series 4"):
+        read(tmp_path / "pixels", [*rest, *dicom_datasets(coarse, 4).values()])
+
+
+def test_linked_folders_are_read_and_a_mask_is_no_cine(tmp_path, cine):
+    (tmp_path / "scan [1]").mkdir()
+    (tmp_path / "scan [1]" / "Se3").symlink_to(write_dicom(tmp_path / "store", dicom_datasets(cine, 3).values()))
+    write_nifti(tmp_path / "scan [1]" / "mask.nii", cine.images % 4, cine.grid.voxel_to_world)
+    assert_same(cmrlab.load(tmp_path / "scan [1]").views["sax"], cine)

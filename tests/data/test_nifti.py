@@ -144,3 +144,9 @@ def test_a_folder_of_patients_is_not_one_scan(tmp_path, sax):
     write_acdc(tmp_path / "patient001", sax, False, False, 1)
     with pytest.raises(InputError, match="one patient"):
         cmrlab.load(tmp_path)
+
+
+def test_a_users_own_files_are_never_taken_for_a_result(tmp_path, pair):
+    (tmp_path / "sax_labels.nii.gz").write_text("a week of contouring")
+    with pytest.raises(InputError, match="other files"):
+        pair.save(tmp_path, overwrite=True)

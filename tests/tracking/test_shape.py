@@ -24,7 +24,9 @@ def test_thick_slices_of_a_half_ellipsoid_give_it_back_without_stairs(sign, mirr
     points = local(grid.points())
     labels = torch.where((points / INNER).norm(dim=-1) < 1, 3, 2 * ((points / OUTER).norm(dim=-1) < 1))
     distances = signed_distance(regions(one_hot(labels * (points[..., 2] > 0))), grid)
-    meshes = HeartShape(distances, grid, sign, mitral_plane(distances, grid, sign, [], torch.zeros(()))).meshes()
+    meshes = HeartShape(
+        distances, grid, sign, mitral_plane(distances, grid, sign, [], torch.zeros(()))[0]
+    ).meshes()
 
     wall = meshes["myocardium"]
     assert list(meshes) == ["myocardium", "lv"] and all(mesh.is_watertight() for mesh in meshes.values())

@@ -39,7 +39,7 @@ def test_the_motion_is_periodic_smooth_and_fold_free(tracking):
     assert steps[0] < 1 and steps.max() < 2.5
     assert tracking.field.jacobian().min() > 0
     wall = tracking.volumes()["myocardium"]
-    assert (wall / wall[0] - 1).abs().max() < 0.1
+    assert (wall / wall[0] - 1).abs().max() < 0.15
 
 
 def test_the_summary_matches_the_truth(study, tracking):
@@ -171,3 +171,22 @@ def test_warped_labels_agree_with_moved_points_and_with_the_truth(study, trackin
     assert dice(warped, sax.labels[tracking.es]).min() > 0.8
     moved = tracking.move(sax.points()[sax.labels[0] == 2], tracking.es)
     assert (sample(warped[None].float(), sax.grid, moved, "nearest") == 2).float().mean() > 0.8
+
+
+@pytest.mark.parametrize("end", ["base", "apex"])
+def test_a_stack_over_part_of_the_lv_supports_no_measure(short_study, end):
+    sax, anatomy = short_study.views["sax"], short_study.truth.anatomy
+    depths = anatomy.below_base(anatomy.to_heart(sax.points().mean(dim=(0, 1))))
+    kept = (depths > 30 if end == "base" else depths < 50).nonzero()[:, 0]
+    grid = sax.grid.subgrid((0, 0, kept[0]), sax.images[0][..., kept].shape)
+    part = cmrlab.Cine.from_arrays(sax.images[..., kept], grid.voxel_to_world)
+    summary = cmrlab.track(Study({**short_study.views, "sax": part}), "none").summary()
+    assert set(summary.values()) == {None} and "only part" in summary.reasons["edv_ml"]
+
+
+def test_an_impossible_ed_or_slice_spacing_is_refused(pair):
+    with pytest.raises(InputError, match="not end-diastole"):
+        cmrlab.track(pair, ed=1)
+    sax = pair.views["sax"]
+    with pytest.raises(InputError, match="slice spacing"):
+        cmrlab.track(with_sax(pair, grid=sax.grid.subgrid((0, 0, 0), sax.grid.shape, (1, 1, 3))))

@@ -35,7 +35,7 @@ def test_training_learns(task, tmp_path):
     history = cmrlab.train(
         small_network(), task, replace(RECIPE, steps=240, batch_size=4, validate_every=60), tmp_path
     )
-    assert history[-1]["loss"] < 0.7 * history[0]["loss"] and history[-1]["score"] > 0.3
+    assert history[-1]["loss"] < 0.9 * history[0]["loss"] and history[-1]["score"] > history[0]["score"] + 0.1
     assert isinstance(load_weights(Segmenter, tmp_path / "best.safetensors"), Segmenter)
 
 

@@ -26,9 +26,10 @@ def test_contours_lie_on_the_wall_in_their_own_view_and_frame(study, tracking, v
         assert len(outline) > 100 and ndimage.map_coordinates(pixels_to_edge, outline.T, order=1).mean() < 0.9
 
 
-def test_file_names_stay_text(pair):
-    html = replace(pair, left_out=["<script>alert(1)</script>.nii"])._repr_html_()
-    assert "<script>" not in html and "&lt;script&gt;" in html
+def test_file_names_stay_out_of_notebooks(pair):
+    study = replace(pair, sources={"sax": "DOE_JOHN.nii"}, left_out=["DOE_JOHN_scout.nii"])
+    assert "DOE" not in repr(study) and "DOE_JOHN" not in study._repr_html_()
+    assert study.describe().count("DOE_JOHN") == 2
 
 
 def test_the_plot_leaves_out_what_the_scan_cannot_support(tracking, pair):
