@@ -25,6 +25,7 @@ FOLD_BARRIER = 10.0
 LEAST_VOLUME_RATIO = 0.12  # the barrier starts here, well before a fold
 SHADING_MM = 9.0  # broader patterns belong to the coils, and stay put while the tissue moves
 FRAMES_PER_STEP = 8
+MM_PER_LOGIT = 1.8
 
 
 def robust(difference: Tensor, scale: float = 0.15) -> Tensor:
@@ -70,7 +71,10 @@ class ShortAxis:
 
         def describe(frame: int) -> tuple[Tensor, Grid]:
             """Four channels: the distances to the three regions, and the brightness."""
-            distances, closed = close_ends(signed_distance(regions(heart.probabilities[frame]), grid), grid)
+            solid = regions(heart.probabilities[frame])
+            # Where the segmenter is unsure, as on a slice that the base is passing, the surface is near.
+            limit = MM_PER_LOGIT * solid.logit(eps=1e-6).abs()
+            distances, closed = close_ends(signed_distance(solid, grid).clamp(-limit, limit), grid)
             image = detail(sax.resample(sax.images[frame][None], grid), grid, 0.9) / contrast
             return torch.cat([distances, torch.cat([image[..., :1], image, image[..., -1:]], dim=3)]), closed
 
@@ -94,15 +98,15 @@ class ShortAxis:
 
     def mismatch(self, points: Tensor, values: Tensor, step: int, progress: float) -> Tensor:
         """`values` (n, mode, 3) are the splines at `points`. `progress` runs from 0 to 1 during the fit."""
-        # Slices say only roughly when the base passes them, and are labelled worst there. With long axes
-        # at hand, the slices start the base on its way and then leave it to them, along with most of the
-        # pull through the slices. Without, that pull acts on the first mode alone, which cannot jump.
-        if self.has_long_axes:
-            depth = (self.base.height(points) / (float(self.grid.spacing[2]) + 4)).clamp(0, 1)
+        # Slices say only roughly when the base passes them, so their pull through the stack is weakened,
+        # the more so the further apart they lie. Two frames have nothing else to go by.
+        gap, modes = float(self.grid.spacing[2]), values.shape[1]
+        trust, pull = points.new_ones(()), values.new_full((modes,), 1 if modes == 1 else min(0.3, 2.5 / gap))
+        if self.has_long_axes:  # the slices start the base on its way, and then leave it to the long axes
+            depth = (self.base.height(points) / (gap + 4)).clamp(0, 1)
             trust = 1 - 0.95 * min(1, 2.5 * progress) * (1 - depth**2)
-            pull = values.new_full(values.shape[1:2], 0.25)
-        else:
-            trust, pull = points.new_ones(()), torch.eye(values.shape[1])[0].to(values)
+        else:  # the harmonics would jump each time the wall leaves a slice
+            pull[1:] = 0
         normal = self.grid.normal.to(points)
         values = values + ((pull - 1) * ((values - values.detach()) @ normal))[..., None] * normal
 
