@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: lab test lint check-all benchmarks
 
 lab: .venv/lab.installed
-	$(BIN)/jupyter lab notebooks/00_tour.ipynb
+	$(BIN)/jupyter lab --allow-root notebooks/00_tour.ipynb
 
 test: .venv/dev.installed
 	$(BIN)/python -m pytest

@@ -10,7 +10,6 @@ from tests.helpers import oblique_grid
 
 settings.register_profile("quick", derandomize=True, max_examples=20, deadline=None)
 settings.load_profile("quick")
-os.environ.setdefault("MPLBACKEND", "agg")
 
 
 @pytest.fixture(autouse=True)

@@ -46,7 +46,6 @@ def server(tmp_path_factory):
         "JUPYTERLAB_WORKSPACES_DIR": "spaces",
     }
     environment = {**os.environ, **{name: str(home / folder) for name, folder in folders.items()}}
-    environment.pop("MPLBACKEND", None)
     options = [
         "--no-browser",
         "--allow-root",
