@@ -19,7 +19,7 @@ def plot_function(tracking: Tracking) -> Figure:
             volume.cpu(), "--" if name == "myocardium" else ".-", color=COLOURS[name], label=NAMES[name]
         )
     panels[0, 0].set(ylabel="Volume (mL)", ylim=(0, None))
-    panels[0, 0].legend(frameon=False, loc="lower right")
+    panels[0, 0].legend(frameon=False, loc="lower center", ncols=3, fontsize="small")
     if shows_base:
         panels[0, 1].plot(base_descent(tracking).cpu(), ".-", color="black")
         panels[0, 1].set(ylabel="Descent of the base (mm)")

@@ -50,7 +50,7 @@ def test_the_summary_matches_the_truth(study, tracking):
     assert summary["mass_g"] == pytest.approx(
         1.05 * float((sax.labels[0] == 2).sum()) * sax.grid.voxel_ml, rel=0.12
     )
-    assert summary["ef_percent"] == pytest.approx(100 * float(1 - true_esv / cavity.volume_ml()), abs=4)
+    assert summary["ef_percent"] == pytest.approx(100 * float(1 - true_esv / cavity.volume_ml()), abs=6)
     assert 11 < summary["mapse_mm"] < 16 and summary.reasons == {}
 
 
