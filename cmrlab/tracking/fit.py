@@ -15,9 +15,9 @@ from cmrlab.tracking.evidence import LongAxis, ShortAxis, Tissue
 from cmrlab.tracking.heart import Heart
 from cmrlab.tracking.model import SplineMotion, TimeModes
 
-STEPS = 60
-POINT_SETS = 5  # the steps take turns at these
-STEP_MM = (2.5, 2.0, 1.1)  # for the coarse, medium and fine splines
+STEPS = 70
+POINT_SETS = 7  # the steps take turns at these
+STEP_MM = (3.0, 2.5, 1.0)  # for the coarse, medium and fine splines
 MOMENTUM, MEMORY = 0.6, 0.85  # Adam's two betas, short because the fit is
 
 
