@@ -13,7 +13,7 @@ from scipy import ndimage
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, Study, check_frame
+from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, Study, check_frame, slices_with
 from cmrlab.errors import InputError
 from cmrlab.geometry.grid import Grid, sample
 from cmrlab.networks.checkpoints import SHIPPED, for_inference, load_weights
@@ -138,7 +138,7 @@ def check_heart(labels: Tensor, grid: Grid, complaint: str) -> None:
             f"{complaint}: expected a left ventricle of at least {SMALLEST_LV_ML} mL with a wall around it "
             f"on 3 slices or more; got {cavity_ml:.0f} mL and {rings} slices"
         )
-    slices = (labels == LV).any(dim=0).any(dim=0).sum()
+    slices = len(slices_with(labels == LV))
     if not 22 <= (length := float(slices * grid.spacing[2])) <= 180:
         raise InputError(f"{complaint}: the LV would be {length:.0f} mm long; check the header's slice spacing")
 

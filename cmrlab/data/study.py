@@ -46,6 +46,11 @@ def check_frame(frame: Any, count: int, name: str = "frame") -> int:
     return int(frame)
 
 
+def slices_with(mask: Tensor) -> Tensor:
+    """The ascending indices, on the CPU, of the slices in which a mask (i, j, k) is set."""
+    return mask.any(dim=0).any(dim=0).nonzero()[:, 0].cpu()
+
+
 def as_labels(values: Any, shape: tuple[int, ...]) -> Tensor:
     """A checked uint8 label volume of the given shape."""
     labels = as_tensor(values)

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from cmrlab.data.segmentation import find_heart, load_segmenter
-from cmrlab.data.study import LV, RV, VIEWS, Cine, Study
+from cmrlab.data.study import LV, RV, VIEWS, Cine, Study, slices_with
 from cmrlab.errors import InputError, check_choice
 from cmrlab.geometry.grid import Grid
 
@@ -41,7 +41,7 @@ class HeartAxes:
 def apex_sign(labels: Tensor) -> int:
     """+1 if the heart in labels (i, j, k) narrows as k grows, and -1 if the stack runs from apex to base."""
     areas = (labels > 0).sum(dim=(0, 1)).cpu() + (labels == LV).sum(dim=(0, 1)).cpu()
-    slices = (labels == LV).any(dim=0).any(dim=0).nonzero()[:, 0].cpu()
+    slices = slices_with(labels == LV)
     return 1 if ((slices - slices.float().mean()) * areas[slices]).sum() < 0 else -1
 
 

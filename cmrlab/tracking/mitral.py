@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmrlab.data.study import Cine
+from cmrlab.data.study import Cine, slices_with
 from cmrlab.geometry.filters import blur
 from cmrlab.geometry.grid import Grid, sample
 from cmrlab.tracking.shape import Plane
@@ -26,7 +26,7 @@ def mitral_plane(
     whether the long axes show the wall ending there.
     """
     inside = (distances[:2] < 0).cpu()
-    slices = inside[0].any(dim=0).any(dim=0).nonzero()[:, 0].tolist()[::apex_sign]
+    slices = slices_with(inside[0]).tolist()[::apex_sign]
     points, to_apex, gap = grid.points(), grid.normal * apex_sign, float(grid.spacing[2])
     centre = points[:, :, slices[0]][inside[0, :, :, slices[0]]].mean(dim=0)
     halfway = Plane(centre - gap / 2 * to_apex, to_apex)

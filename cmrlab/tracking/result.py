@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, as_labels, check_frame, map_points
+from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, as_labels, check_frame, map_points, slices_with
 from cmrlab.errors import check_choice
 from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.field import FORWARD, MotionField
@@ -92,7 +92,7 @@ class Tracking:
         Labels only say that it ends between their last slice and the next. `close_ends` takes the middle,
         so that gap is stretched until its middle lies on the plane, or as near to it as the gap allows.
         """
-        grid, slices = self.views["sax"].grid, left.any(dim=0).any(dim=0).nonzero()[:, 0].tolist()
+        grid, slices = self.views["sax"].grid, slices_with(left).tolist()
         if not slices:
             return points
         apex_first = bool(grid.normal @ self.base.normal < 0)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from scipy.interpolate import CubicSpline
 from torch import Tensor
 
-from cmrlab.data.study import LV, MYOCARDIUM, RV
+from cmrlab.data.study import LV, MYOCARDIUM, RV, slices_with
 from cmrlab.geometry.distance import REACH_MM
 from cmrlab.geometry.filters import blur
 from cmrlab.geometry.grid import Grid, interpolate, sample, transform_points
@@ -72,7 +72,7 @@ class HeartShape:
 
     def slices_of(self, region: int) -> Tensor:
         """The slices that show a region, from base to apex."""
-        slices = (self.distances[region] < 0).flatten(0, 1).any(dim=0).nonzero()[:, 0].cpu()
+        slices = slices_with(self.distances[region] < 0)
         return slices if self.apex_sign > 0 else slices.flip(0)
 
     def solids(self, grid: Grid) -> Tensor:
