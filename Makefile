@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MICROMAMBA ?= micromamba
 
-.PHONY: lab test lint check-all benchmarks
+.PHONY: lab test test-conda lint check-all benchmarks
 
 lab: .venv/lab.installed
 	$(BIN)/jupyter lab --allow-root notebooks/00_tour.ipynb
@@ -9,12 +10,18 @@ lab: .venv/lab.installed
 test: .venv/dev.installed
 	$(BIN)/python -m pytest
 
+# The oldest supported stack, and the only one with pytorch3d.
+test-conda: .conda/installed
+	.conda/bin/python -c "import pytorch3d"
+	.conda/bin/python -m cmrlab demo
+	.conda/bin/python -m pytest -m "not browser"
+
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-check-all: lint test benchmarks
+check-all: lint test test-conda benchmarks
 
 # These need the real scans: see docs/benchmarks.md.
 benchmarks: .venv/dev.installed
@@ -24,6 +31,7 @@ benchmarks: .venv/dev.installed
 	$(BIN)/python -m benchmarks.phantoms
 	$(BIN)/python -m benchmarks.realism
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.networks
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -31,4 +39,9 @@ $(BIN)/python:
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[$*]"
+	touch $@
+
+.conda/installed: environment.yml pyproject.toml
+	$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/.conda --file environment.yml
+	.conda/bin/python -m pip install --quiet hypothesis pytest
 	touch $@

@@ -1,16 +1,15 @@
 """ACDC's 20 validation patients, tracked with no labels given and scored against the experts'."""
 
-from collections import defaultdict
-
 import torch
-from tqdm.auto import tqdm
 
 import cmrlab
-from benchmarks.common import chosen_methods, data_folder, print_table
-from cmrlab.data.study import LV, MYOCARDIUM, Study
+from benchmarks.common import chosen_methods, data_folder
+from cmrlab.data.study import LV, MYOCARDIUM
 from cmrlab.geometry.grid import sample
 from cmrlab.measures.overlap import dice
 from cmrlab.tracking.result import Tracking
+from cmrlab.workflows.cases import Case
+from cmrlab.workflows.tables import Table
 
 
 def dice_columns(found: torch.Tensor, expert: torch.Tensor) -> dict[str, float]:
@@ -18,9 +17,9 @@ def dice_columns(found: torch.Tensor, expert: torch.Tensor) -> dict[str, float]:
     return {**dict(zip(("RV Dice", "Myocardium", "LV"), scores)), "Mean": sum(scores) / 3}
 
 
-def score(tracking: Tracking, study: Study) -> dict[str, float]:
-    sax = study.views["sax"]
-    at_ed, at_es = sax.labels[tracking.ed], sax.labels[tracking.es]
+def score(tracking: Tracking, case: Case) -> dict[str, float]:
+    sax = case.study.views["sax"]
+    at_ed, at_es = sax.labels[case.ed], sax.labels[case.es]
     edv, esv = (float((labels == LV).sum()) * sax.grid.voxel_ml for labels in (at_ed, at_es))
     # A field is judged where it is indexed: on the wall at ED, or at ES if it points back.
     wall = (at_ed if tracking.field is tracking.forward else at_es) == MYOCARDIUM
@@ -35,17 +34,18 @@ def score(tracking: Tracking, study: Study) -> dict[str, float]:
 
 
 def main() -> None:
-    methods = chosen_methods(__doc__)
-    rows, segmenter = defaultdict(list), defaultdict(list)
-    for number in tqdm(range(5, 101, 5), leave=False):
-        study = cmrlab.load(data_folder() / "acdc" / "training" / f"patient{number:03d}")
-        for method in methods:
-            rows[method].append(score(cmrlab.track(study, method, labels="none"), study))
-        found = cmrlab.segment(study, [study.ed, study.es])
-        for name, frame in {"ED": study.ed, "ES": study.es}.items():
-            segmenter[name].append(dice_columns(found[frame], study.views["sax"].labels[frame]))
-    print_table("ACDC validation: expert ED labels carried to ES, and mean absolute errors", rows)
-    print_table("ACDC validation: the segmenter alone", segmenter)
+    carried = Table("ACDC validation: expert ED labels carried to ES, and mean absolute errors", spread=False)
+    segmenter = Table("ACDC validation: the segmenter alone", spread=False)
+
+    def observe(method: str, case: Case, tracking: Tracking) -> None:
+        carried.add(method, score(tracking, case))
+        if method == "none":
+            found, expert = cmrlab.segment(case.study, [case.ed, case.es]), case.study.views["sax"].labels
+            for name, frame in {"ED": case.ed, "ES": case.es}.items():
+                segmenter.add(name, dice_columns(found[frame], expert[frame]))
+
+    paper = cmrlab.evaluate(data_folder() / "acdc" / "training", chosen_methods(__doc__), observer=observe)
+    print(paper, carried, segmenter, sep="\n")
 
 
 if __name__ == "__main__":

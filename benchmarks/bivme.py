@@ -1,27 +1,19 @@
-"""biv-me: the views that are found, and the mitral valve's motion against that pipeline's guide points."""
+"""biv-me: the views that are found, and the wall and the mitral valve against that pipeline's guide points."""
 
 from pathlib import Path
 
 import torch
 
 import cmrlab
-from benchmarks.common import chosen_methods, data_folder, print_table
-from cmrlab.data.dicom import LPS_TO_RAS
+from benchmarks.common import chosen_methods, data_folder
 from cmrlab.tracking.result import Tracking
-
-
-def guide_points(folder: Path, kind: str) -> torch.Tensor:
-    """(frame, point, 3): the guide points of one kind, in RAS+ mm."""
-    frames = []
-    for path in sorted(folder.glob("GPFile_*.txt")):
-        rows = [line.split("\t") for line in path.read_text(encoding="utf-8").splitlines()]
-        frames.append([[float(value) for value in row[:3]] for row in rows if row[3] == kind])
-    return torch.tensor(frames) * torch.from_numpy(LPS_TO_RAS)
+from cmrlab.workflows.cases import read_guide_points
+from cmrlab.workflows.tables import Table
 
 
 def score(tracking: Tracking, folder: Path) -> dict[str, float]:
     """The guide points are found anew in each frame, so only their mean follows the valve."""
-    mitral, apex = guide_points(folder, "MITRAL_VALVE"), guide_points(folder, "APEX_POINT")
+    mitral, apex = (torch.stack(read_guide_points(folder, (kind,))) for kind in ("MITRAL_VALVE", "APEX_POINT"))
     to_apex = torch.nn.functional.normalize(apex[0, 0] - mitral[0].mean(dim=0), dim=0)
     tracked = tracking.forward.move(mitral[tracking.ed]).mean(dim=1) @ to_apex
     guide = mitral.mean(dim=1) @ to_apex
@@ -38,8 +30,10 @@ def main() -> None:
     methods, folder = chosen_methods(__doc__), data_folder() / "bivme"
     study = cmrlab.load(folder / "dicoms")
     print(study.describe())
-    rows = {method: [score(cmrlab.track(study, method), folder / "guidepoints")] for method in methods}
-    print_table("biv-me, whose own pipeline gives 174 mL, 59 % and 13 mm", rows)
+    table = Table("biv-me, whose own pipeline gives 174 mL, 59 % and 13 mm")
+    for method in methods:
+        table.add(method, score(cmrlab.track(study, method), folder / "guidepoints"))
+    print(cmrlab.evaluate(folder, methods), table, sep="\n")
 
 
 if __name__ == "__main__":

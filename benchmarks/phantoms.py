@@ -1,48 +1,42 @@
 """Twenty unseen phantoms, four of each kind, tracked with no labels given and scored at end-systole."""
 
-from collections import defaultdict
 from dataclasses import replace
 
-from tqdm.auto import tqdm
-
 import cmrlab
-from benchmarks.common import chosen_methods, print_table, track_to
-from cmrlab.data.study import Study
-from cmrlab.simulation.anatomy import KINDS
-from cmrlab.simulation.motion import HeartMotion
-from cmrlab.simulation.phantom import FIRST_EVALUATION_SEED
+from benchmarks.common import chosen_methods
+from cmrlab.tracking.result import Tracking
+from cmrlab.workflows.cases import Case
+from cmrlab.workflows.evaluation import surface_scores, track_case
+from cmrlab.workflows.tables import Table
 
 
-def score(study: Study, truth: HeartMotion, method: str) -> dict[str, float]:
-    tracking, es = track_to(study, method, 0, truth.es)
-    error = (tracking.vertices[es] - truth.move(tracking.vertices[0], truth.es)).norm(dim=1)
-    scores = {"Vertex error (mm)": float(error.mean())}
+def ejection_biases(tracking: Tracking, case: Case) -> dict[str, float]:
+    """The tracked ejection fraction less that of the same mesh under the true motion, in points."""
+    assert case.study.truth
+    biases = {}
     for name in ("lv", "rv"):
         mesh = tracking.surfaces[name]
-        true_es = replace(mesh, vertices=truth.move(mesh.vertices[0], truth.es))
-        scores[f"{name.upper()} EF bias"] = 100 * float(
-            (true_es.volume_ml() - mesh[es].volume_ml()) / mesh[0].volume_ml()
+        true_ml = replace(mesh, vertices=case.study.truth.move(mesh.vertices[0], case.es)).volume_ml()
+        biases[f"{name.upper()} EF bias"] = 100 * float(
+            (true_ml - mesh[tracking.es].volume_ml()) / mesh[0].volume_ml()
         )
-    return scores
+    return biases
 
 
 def main() -> None:
-    methods = chosen_methods(__doc__)
-    rows, by_kind = defaultdict(list), defaultdict(list)
-    for index in tqdm(range(20), leave=False):
-        kind = list(KINDS)[index % len(KINDS)]
-        study = cmrlab.phantom(kind, FIRST_EVALUATION_SEED + index)
-        blind = replace(study, truth=None)
-        for method in methods:
-            rows[method].append(score(blind, study.truth, method))
-        if "fit" in methods:
-            by_kind[kind].append(rows["fit"][-1])
-            rows["fit, short axis alone"].append(
-                score(replace(blind, views={"sax": study.views["sax"]}), study.truth, "fit")
+    table = Table("Unseen phantoms: ejection fraction, and the short axis alone", spread=False)
+
+    def observe(method: str, case: Case, tracking: Tracking) -> None:
+        table.add(method, ejection_biases(tracking, case))
+        if method in ("fit", "mesh-net"):
+            alone = replace(case, study=replace(case.study, views={"sax": case.study.views["sax"]}))
+            tracking, _ = track_case(alone, method)
+            table.add(
+                f"{method}, short axis alone",
+                {**ejection_biases(tracking, case), **surface_scores(tracking, case)},
             )
-    print_table("Unseen phantoms at ES", rows)
-    if by_kind:
-        print_table("The fit, by kind", by_kind)
+
+    print(cmrlab.evaluate("phantoms", chosen_methods(__doc__), observer=observe), table, sep="\n")
 
 
 if __name__ == "__main__":

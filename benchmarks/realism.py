@@ -4,9 +4,10 @@ import torch
 from scipy import ndimage
 
 import cmrlab
-from benchmarks.common import data_folder, print_table
+from benchmarks.common import data_folder
 from cmrlab.data.study import LV, MYOCARDIUM, Cine
 from cmrlab.simulation.anatomy import KINDS
+from cmrlab.workflows.tables import Table
 
 
 def appearance(cine: Cine, labels: torch.Tensor) -> dict[str, float]:
@@ -31,11 +32,11 @@ def main() -> None:
         "Sunnybrook": (cmrlab.load(patient) for patient in sorted((data / "sunnybrook").glob("SCD*"))),
         "biv-me": (cmrlab.load(path) for path in [data / "bivme" / "dicoms"]),
     }
-    rows = {
-        name: [appearance(study.views["sax"], cmrlab.segment(study, [0])[0]) for study in studies]
-        for name, studies in groups.items()
-    }
-    print_table("The wall in frame 0, as the segmenter outlines it", rows)
+    table = Table("The wall in frame 0, as the segmenter outlines it", spread=False)
+    for name, studies in groups.items():
+        for study in studies:
+            table.add(name, appearance(study.views["sax"], cmrlab.segment(study, [0])[0]))
+    print(table)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -11,10 +9,11 @@ from statistics import median
 import torch
 
 import cmrlab
-from benchmarks.common import data_folder, print_table
+from benchmarks.common import data_folder, seconds
 from cmrlab.data.study import Study
 from cmrlab.simulation.anatomy import KINDS
 from cmrlab.tracking.baselines import demons_pair, register_frames
+from cmrlab.workflows.tables import Table
 
 PEAK_MEMORY = """
 import resource, sys, cmrlab
@@ -23,17 +22,8 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform ==
 """
 
 
-def seconds(action: Callable[[], object], repeats: int = 3) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return median(times)
-
-
-def scan_to_meshes(study: Study) -> object:
-    return cmrlab.track(study).surfaces
+def scan_to_meshes(study: Study, method: str = "fit") -> object:
+    return cmrlab.track(study, method).surfaces
 
 
 def time_scan(path: Path) -> dict[str, float]:
@@ -48,6 +38,7 @@ def time_scan(path: Path) -> dict[str, float]:
         "track": ours,
         "demons": theirs,
         "Ratio": theirs / ours,
+        **{method: seconds(partial(scan_to_meshes, study, method)) for method in ("mesh-net", "unet3d")},
         "show": seconds(tracking.show),
         "play": seconds(tracking.play),
     }
@@ -58,8 +49,10 @@ def main() -> None:
     scans = [data / "bivme", *sorted((data / "sunnybrook").glob("SCD*"))]
     # These come first, because a new process inherits its parent's peak memory.
     peaks = [int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path])) / 1e9 for path in scans]
-    rows = {path.name: [{**time_scan(path), "Peak GB": peak}] for path, peak in zip(scans, peaks)}
-    print_table(f"Seconds on {torch.get_num_threads()} threads, the median of three runs", rows)
+    table = Table(f"Seconds on {torch.get_num_threads()} threads, the median of three runs")
+    for path, peak in zip(scans, peaks):
+        table.add(path.name, {**time_scan(path), "Peak GB": peak})
+    print(table)
 
     making = [seconds(partial(cmrlab.phantom, kind, seed), repeats=1) for kind in KINDS for seed in range(4)]
     print(f"\nMaking a phantom: median {median(making):.2f} s, slowest of {len(making)} {max(making):.2f} s")

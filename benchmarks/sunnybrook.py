@@ -9,10 +9,13 @@ import torch
 from skimage.draw import polygon2mask
 
 import cmrlab
-from benchmarks.common import chosen_methods, data_folder, print_table, track_to
+from benchmarks.common import chosen_methods, data_folder
 from cmrlab.data.dicom import LPS_TO_RAS
 from cmrlab.data.study import LV, Cine
 from cmrlab.measures.overlap import dice
+from cmrlab.workflows.cases import Case
+from cmrlab.workflows.evaluation import track_case
+from cmrlab.workflows.tables import Table
 
 
 def expert_cavities(patient: Path, sax: Cine) -> dict[int, torch.Tensor]:
@@ -34,16 +37,18 @@ def score(patient: Path, method: str) -> float:
     study = cmrlab.load(patient)
     expert = expert_cavities(patient, study.views["sax"])
     es, ed = sorted(expert, key=lambda frame: int(expert[frame].sum()))
-    tracking, frame = track_to(study, method, ed, es)
-    carried = tracking.warp_labels(expert[ed], frame)
+    tracking, _ = track_case(Case(patient.name, study, ed, es, {}, None), method)
+    carried = tracking.warp_labels(expert[ed], tracking.es)
     contoured = (expert[es] > 0).any(dim=0).any(dim=0)
     return 100 * float(dice(carried[..., contoured], expert[es][..., contoured])[-1])
 
 
 def main() -> None:
     patients = sorted((data_folder() / "sunnybrook").glob("SCD*"))
-    rows = {method: [{p.name: score(p, method) for p in patients}] for method in chosen_methods(__doc__)}
-    print_table("Sunnybrook: cavity Dice at ES, on the contoured slices", rows)
+    table = Table("Sunnybrook: cavity Dice at ES, on the contoured slices")
+    for method in chosen_methods(__doc__):
+        table.add(method, {patient.name: score(patient, method) for patient in patients})
+    print(table)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,13 @@ _HOMES = {
     "phantom": "simulation.phantom",
     "track": "tracking.track",
     "Tracking": "tracking.result",
+    "sample_at_vertices": "geometry.vertices",
+    "soft_rasterize": "geometry.raster",
+    "weighted_hausdorff": "measures.hausdorff",
     "train": "training.loop",
+    "make_plan": "training.recipes",
+    "train_plan": "training.recipes",
+    "evaluate": "workflows.evaluation",
 }
 __all__ = list(_HOMES)
 

@@ -5,10 +5,27 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import cmrlab
 from cmrlab.errors import InputError
+
+TRAINING_CHANGES: dict[str, tuple[Callable[[str], object], str]] = {
+    "network": (str, "compact, paper, unet3d or segmenter"),
+    "loss": (str, "tissue or paper"),
+    "start": (str, "weights to fine-tune: a file, or shipped"),
+    "views": (lambda text: tuple(text.lower().replace(",", " ").split()), "the views to read, as in sax,4ch"),
+    "phantoms": (int, "how many phantoms to train on, beside any data"),
+    "subjects": (int, "the most subjects of the data to train on; quick takes 10, the others all"),
+    "steps": (int, "how long to train"),
+    "epochs": (int, "the same, in passes over the subjects"),
+    "validate_every": (int, "the steps between checkpoints; with epochs, there is one after each"),
+    "batch_size": (int, "for each process"),
+    "learning_rate": (float, "the highest"),
+    "mixed_precision": (str, "no, bf16, fp16 or auto"),
+    "seed": (int, "of the split, the first weights and the samples"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,13 +50,45 @@ def main(argv: Sequence[str] | None = None) -> int:
     demo.add_argument("-o", "--out", help="a new folder to save the tracking in")
     demo.set_defaults(run=_demo)
 
+    _add_train(commands.add_parser("train", help="train a network on phantoms or on your own scans"))
+    _add_evaluate(commands.add_parser("evaluate", help="score the trackers as in Meng et al. (2022)"))
+
     arguments = parser.parse_args(argv)
     try:
         arguments.run(arguments)
-    except (InputError, OSError) as error:
+    except (InputError, OSError, FloatingPointError) as error:
         print(f"cmrlab: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def _add_train(train: argparse.ArgumentParser) -> None:
+    train.epilog = "Run the same command again to resume. For several processes: torchrun ... -m cmrlab train ..."
+    train.add_argument("data", nargs="*", help="folders that hold a folder for each subject; by default, phantoms")
+    train.add_argument("-o", "--out", required=True, help="the folder for checkpoints and history")
+    train.add_argument("--recipe", default="quick", help="quick (the default), shipped or paper")
+    train.add_argument("--cache", help="where to keep prepared subjects; by default OUT/cache")
+    train.add_argument("--grid-search", action="store_true", help="try the paper's 18 weightings of its loss")
+    changes = train.add_argument_group("changes to the recipe")
+    for flag, (kind, meaning) in TRAINING_CHANGES.items():
+        changes.add_argument(f"--{flag.replace('_', '-')}", type=kind, help=meaning)
+    train.set_defaults(run=_train)
+
+
+def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
+    evaluate.add_argument(
+        "data",
+        nargs="*",
+        default=["phantoms"],
+        help="phantoms (the default), ACDC's training folder, biv-me's example, or a folder of labelled subjects",
+    )
+    evaluate.add_argument("--table", default="methods", choices=["methods", "views", "losses"])
+    evaluate.add_argument("--methods", nargs="*", help="by default: ffd demons unet3d mesh-net fit")
+    evaluate.add_argument("--weights", nargs="+", default=[], help="your own networks, each of which gets a row")
+    evaluate.add_argument("--count", type=int, help="score only this many subjects")
+    evaluate.add_argument("--runs", help="for views and losses: the folder in which to train their networks")
+    evaluate.add_argument("--steps", type=int, help="for views and losses: the steps to train each network for")
+    evaluate.set_defaults(run=_evaluate)
 
 
 def _info(arguments: argparse.Namespace) -> None:
@@ -66,3 +115,30 @@ def _demo(arguments: argparse.Namespace) -> None:
     if arguments.out:
         tracking.save(arguments.out)
         print(f"Saved to {arguments.out}")
+
+
+def _train(arguments: argparse.Namespace) -> None:
+    from cmrlab.training.recipes import grid_search, make_plan, train_plan
+
+    plan = make_plan(arguments.recipe, **{name: getattr(arguments, name) for name in TRAINING_CHANGES})
+    if arguments.grid_search:
+        for name, score in grid_search(plan, arguments.out, arguments.data, arguments.cache).items():
+            print(f"{name:<28}{score:8.3f}")
+        return
+    best = max(train_plan(plan, arguments.out, arguments.data, arguments.cache), key=lambda entry: entry["score"])
+    print(f"The best validation score was {best['score']:.3f}, at step {best['step']}.")
+    print(f"Use it as cmrlab.track(..., weights={str(Path(arguments.out, 'best.safetensors'))!r})")
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from cmrlab.workflows import evaluation
+
+    if arguments.table == "methods":
+        methods = evaluation.DEFAULT_METHODS if arguments.methods is None else arguments.methods
+        for data in arguments.data:
+            print(evaluation.evaluate(data, methods, arguments.weights, arguments.count), flush=True)
+    elif arguments.runs is None or arguments.data != ["phantoms"] or arguments.weights or arguments.methods:
+        raise InputError(f"--table {arguments.table} needs --runs FOLDER, and takes no data, methods or weights")
+    else:
+        steps = evaluation.ABLATION_STEPS if arguments.steps is None else arguments.steps
+        print(evaluation.ablate(arguments.table, arguments.runs, steps, arguments.count))

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 import cmrlab
-from tests.helpers import oblique_grid
+from tests.helpers import oblique_grid, write_biobank
 
 settings.register_profile("quick", derandomize=True, max_examples=20, deadline=None)
 settings.load_profile("quick")
@@ -42,6 +42,20 @@ def pair():
 @pytest.fixture(scope="session")
 def tracking(study):
     return cmrlab.track(study, labels="none")
+
+
+@pytest.fixture(scope="session")
+def biobank(tmp_path_factory):
+    """A folder of four labelled subjects."""
+    folder = tmp_path_factory.mktemp("biobank")
+    for seed, kind in enumerate(["normal", "dilated", "infarct", "hypertrophic"]):
+        write_biobank(folder / f"100{seed}", cmrlab.phantom(kind, 500 + seed, frames=3))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,19 @@ from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from scipy.spatial.transform import Rotation
 
 from cmrlab import Grid
+from cmrlab.geometry.isosurface import isosurface
+
+RADIUS = 15.0
 
 
 def oblique_grid(seed=0, shape=(23, 18, 11), spacing=(1.7, 2.3, 4.1), mirrored=False):
     """Rotated, off-centre, anisotropic and non-cubic."""
     axes = Rotation.random(random_state=seed).as_matrix() * [1, -1 if mirrored else 1, 1]
     return Grid.centred((31.0, -12.0, 57.0), shape, spacing, axes)
+
+
+def ball(grid, radius=RADIUS):
+    return isosurface((grid.points() - grid.centre).norm(dim=-1) - radius, grid)
 
 
 def points_inside(grid, count=200, margin=0.0):
@@ -27,6 +34,16 @@ def write_nifti(path, volumes, affine):
         nibabel.Nifti1Image(np.moveaxis(array, 0, 3) if array.ndim == 4 else array, np.asarray(affine)), path
     )
     return path
+
+
+def write_biobank(folder, study):
+    """As UK Biobank's files are named, with its numbering of the labels: LV 1, myocardium 2, RV 3."""
+    folder.mkdir(parents=True)
+    for view, name in {"sax": "sa", "2ch": "la_2ch", "4ch": "la_4ch"}.items():
+        cine = study.views[view].crop(study.truth.anatomy.to_world(torch.zeros(3)), 210)
+        labels = torch.tensor([0, 3, 2, 1], dtype=torch.uint8)[torch.stack(list(cine.labels.values())).long()]
+        write_nifti(folder / f"{name}.nii.gz", cine.images.short(), cine.grid.voxel_to_world)
+        write_nifti(folder / f"seg_{name}.nii.gz", labels, cine.grid.voxel_to_world)
 
 
 def dicom_datasets(cine, series, description="cine"):

@@ -8,7 +8,18 @@ import pytest
 import cmrlab
 from cmrlab.cli import main
 
-LAYERS = ["geometry", "measures", "networks", "data", "simulation", "tracking", "analysis", "training", "viz"]
+LAYERS = [
+    "geometry",
+    "measures",
+    "networks",
+    "data",
+    "simulation",
+    "tracking",
+    "analysis",
+    "training",
+    "viz",
+    "workflows",
+]
 
 
 def test_demo_tracks_and_saves(tmp_path, capsys):

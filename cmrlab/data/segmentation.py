@@ -16,8 +16,9 @@ from tqdm.auto import tqdm
 from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, Study, check_frame, slices_with
 from cmrlab.errors import InputError
 from cmrlab.geometry.grid import Grid, sample
-from cmrlab.networks.checkpoints import SHIPPED, for_inference, load_weights
+from cmrlab.networks.checkpoints import SHIPPED, load_weights
 from cmrlab.networks.segmenter import PIXEL_MM, SIDE_MULTIPLE, Segmenter, brightest, neighbours, standardise
+from cmrlab.networks.speed import for_inference, has_fast_bfloat16
 
 MIRRORS = ((), (1, 2, 3), (1, 2), (3,))  # axes of (slice, neighbour, i, j) to flip
 SMALLEST_LV_ML = 10
@@ -41,9 +42,10 @@ def segment(
 
 
 def load_segmenter(weights: str | Path | None, device: torch.device) -> nn.Module:
-    return (
-        _shipped_segmenter(device) if weights is None else for_inference(load_weights(Segmenter, weights), device)
-    )
+    if weights is None:
+        return _shipped_segmenter(device)
+    network = for_inference(load_weights(Segmenter, weights), device)
+    return network.bfloat16() if has_fast_bfloat16(device) else network
 
 
 @cache

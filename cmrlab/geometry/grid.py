@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,6 +100,10 @@ class Grid:
         """The grid that begins at voxel `start` and advances by `step` voxels; both may be fractional."""
         return Grid(shape, self.voxel_to_world @ _scale_and_shift(step, start))
 
+    def moved(self, matrix: Tensor) -> Grid:
+        """The same voxels, carried through a 4x4 affine of the world."""
+        return Grid(self.shape, matrix.to(self.voxel_to_world) @ self.voxel_to_world)
+
     def box_around(self, points: Tensor, margin_mm: float, spacing: Any) -> Grid:
         """A grid along this one's axes, with another spacing, that covers world points (n, 3)."""
         voxels = self.to_voxel(points).cpu()
@@ -125,7 +130,7 @@ def interpolate(volumes: Tensor, coordinates: Tensor, mode: str = "bilinear", pa
     `coordinates` (batch, ..., 2 or 3) are sampling coordinates. Returns (batch, ..., channel).
     """
     batch, *layout, dimensions = coordinates.shape
-    flat = coordinates.reshape(batch, *[1] * (dimensions - 1), -1, dimensions)
+    flat = coordinates.reshape(batch, *[1] * (dimensions - 1), math.prod(layout), dimensions)
     values = F.grid_sample(volumes, flat, mode=mode, padding_mode=padding, align_corners=False)
     return values.flatten(2).mT.reshape(batch, *layout, volumes.shape[1])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.nn.functional as F
@@ -59,6 +59,14 @@ class Mesh:
         """(3 * face, 2): the directed edges of every face."""
         return torch.stack([self.faces, self.faces.roll(-1, dims=1)], dim=-1).reshape(-1, 2)
 
+    def neighbours(self) -> Tensor:
+        """(vertex, n): the vertices that share an edge with each one, padded with -1."""
+        count, edges = self.vertices.shape[-2], self.edges()
+        pairs = torch.cat([edges[:, 0] * count + edges[:, 1], edges[:, 1] * count + edges[:, 0]]).unique()
+        degrees = torch.bincount(pairs // count, minlength=count)
+        filled = torch.arange(int(degrees.max()), device=pairs.device) < degrees[:, None]
+        return torch.full_like(filled, -1, dtype=torch.long).masked_scatter_(filled, pairs % count)
+
     def is_watertight(self) -> bool:
         """Whether each edge borders exactly two faces, which run along it in opposite directions."""
         start, end = self.edges().T
@@ -86,6 +94,26 @@ class Mesh:
         if self.sides is not None:
             surface.point_data["side"] = self.sides.numpy(force=True).copy()
         return surface
+
+    def to_pytorch3d(self) -> Any:
+        """As pytorch3d's `Meshes`, with one mesh for each frame. Gradients flow through."""
+        try:
+            from pytorch3d.structures import Meshes
+        except ImportError as error:
+            raise InputError(
+                "this needs pytorch3d; in cmrlab's folder run: conda env create -f environment.yml"
+            ) from error
+        frames = self.vertices.reshape(-1, *self.vertices.shape[-2:])
+        return Meshes(list(frames), [self.faces] * len(frames))
+
+    @classmethod
+    def from_pytorch3d(cls, meshes: Any) -> Mesh:
+        """One mesh as a still one, or several with the same faces as the frames of a moving one."""
+        vertices, faces = meshes.verts_list(), meshes.faces_list()
+        same = (torch.equal(own, faces[0]) and len(v) == len(vertices[0]) for v, own in zip(vertices, faces))
+        if not faces or not all(same):
+            raise InputError("the meshes must share their faces to be frames of one; convert each with meshes[n]")
+        return cls(vertices[0] if len(vertices) == 1 else torch.stack(vertices), faces[0])
 
     def __repr__(self) -> str:
         frames = f"{len(self.vertices)} frames, " if self.vertices.ndim == 3 else ""

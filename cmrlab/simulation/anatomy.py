@@ -40,6 +40,7 @@ class Kind:
     septal_bulge: float = 0.0
     infarct: bool = False
     lateral_delay: float = 0.0  # how much of the cycle the lateral wall lags the septum by
+    tilt: tuple[float, float] = (0.0, 0.0)  # how much further the wall descends, per mm along x and y
 
 
 KINDS = {

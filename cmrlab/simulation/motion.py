@@ -31,6 +31,7 @@ class Shape:
     turn_at_base: float
     offset: Tensor  # (3,)
     contraction: float  # 0 at ED and about 1 at end-systole
+    tilt: Tensor  # (2,): a last shear, of z by x and y
 
     def turn(self, cos_mu: Tensor) -> Tensor:
         """The twist, linear in height between the basal and the apical third."""
@@ -91,6 +92,7 @@ def shell_holding(volume: Tensor, cos_mu: Tensor, focus: float) -> Tensor:
 def remap(points: Tensor, source: Shape, target: Shape) -> Tensor:
     """Carry heart points (..., 3) from one frame's shape to another's. Swapping the two inverts the map."""
     points = points - source.offset
+    points[..., 2] -= points[..., :2] @ source.tilt.to(points)
     shell, cos_mu, theta = to_prolate(points, source.focus)
     at_ed = wrap(theta - source.turn(cos_mu))
     surfaces = look_up(torch.cat([source.surfaces, target.surfaces]), cos_mu, at_ed).movedim(-1, 0)
@@ -115,7 +117,8 @@ def remap(points: Tensor, source: Shape, target: Shape) -> Tensor:
     cos, sin = scale * turn.cos(), scale * turn.sin()
     x, y = points[..., 0], points[..., 1]
     z = target.focus * (1 + growth * (shell * shell - 1)).sqrt() * cos_mu
-    return torch.stack([cos * x - sin * y, sin * x + cos * y, z], dim=-1) + target.offset
+    x, y = cos * x - sin * y, sin * x + cos * y
+    return torch.stack([x, y, z + target.tilt[0] * x + target.tilt[1] * y], dim=-1) + target.offset
 
 
 def contraction(phase: float, end_systole: float, delay: Tensor) -> Tensor:
@@ -152,7 +155,8 @@ def make_shapes(anatomy: Anatomy, kind: Kind, frames: int, rng: np.random.Genera
         descent = 0.9 * float(anatomy.focus * anatomy.surfaces[1, 0].mean() - focus * outer[0, 0].mean())
         offset = torch.tensor([*(sway * overall), descent], dtype=torch.float32)
         apex, base = twist * overall * 10 / 13, -twist * overall * 3 / 13
-        shapes.append(Shape(focus, torch.cat([endo[None], outer]), apex, base, offset, overall))
+        tilt = overall * torch.tensor(kind.tilt)
+        shapes.append(Shape(focus, torch.cat([endo[None], outer]), apex, base, offset, overall, tilt))
     return shapes
 
 

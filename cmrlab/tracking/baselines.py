@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from cmrlab.tracking.heart import Heart
 
 # (fixed, moving, spacing) -> mm along i, j and k, as (i, j, k, 3), from each fixed voxel to its match.
 Registration = Callable[[np.ndarray, np.ndarray, list[float]], np.ndarray]
+LIBRARIES = {"demons": "SimpleITK", "ffd": "itk"}  # each is installed by the extra of its method's name
 
 
 def no_motion(heart: Heart) -> MotionField:
@@ -50,7 +52,7 @@ def register_frames(cine: Cine, ed: int, register: Registration) -> MotionField:
 
 def demons_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> np.ndarray:
     """SimpleITK's diffeomorphic demons: in-plane shrink 4/2/1, 40 iterations each, sigma 2/2/0.5 voxels."""
-    sitk = _optional("SimpleITK", extra="demons")
+    sitk = _library("demons")
     pair = [sitk.GetImageFromArray(array.T) for array in (fixed, moving)]
     for image in pair:
         image.SetSpacing(spacing)
@@ -69,7 +71,7 @@ def demons_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> 
 
 def ffd_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> np.ndarray:
     """elastix's free-form deformation: B-splines 8 mm apart, correlation, and a bending penalty of 0.3."""
-    itk = _optional("itk", extra="ffd")
+    itk = _library("ffd")
     pair = [itk.image_from_array(np.ascontiguousarray(array.T, dtype=np.float32)) for array in (fixed, moving)]
     for image in pair:
         image.SetSpacing(spacing)
@@ -91,10 +93,12 @@ def ffd_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> np.
     return itk.array_from_image(field).transpose(2, 1, 0, 3)
 
 
-def _optional(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f'method="{extra}" needs an extra; in cmrlab\'s folder run: pip install ".[{extra}]"'
-        ) from error
+def check_installed(method: str) -> None:
+    """Raise an InputError that names the install command, if a method lacks its library."""
+    if method in LIBRARIES and find_spec(LIBRARIES[method]) is None:
+        raise InputError(f'method="{method}" needs an extra; in cmrlab\'s folder run: pip install ".[{method}]"')
+
+
+def _library(method: str) -> Any:
+    check_installed(method)
+    return import_module(LIBRARIES[method])

@@ -10,7 +10,7 @@ MEASURES = ("edv_ml", "esv_ml", "sv_ml", "ef_percent", "mass_g", "mapse_mm")
 
 def unsupported_measures(heart: Heart) -> dict[str, str]:
     """{measure: reason}. The limits leave room for every ACDC patient, whose stacks are cut close."""
-    shape, has_long_axes = heart.shape, len(heart.views) > 1
+    shape, has_long_axes = heart.shape, bool(heart.long_axes)
     pixel_mm2, gap = float(shape.grid.spacing[:2].prod()), float(shape.grid.spacing[2])
     # The cavity's area on each slice, from base to apex.
     at_ed = ((shape.distances[0] < 0).sum(dim=(0, 1)) * pixel_mm2).tolist()[:: shape.apex_sign]

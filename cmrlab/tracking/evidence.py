@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from cmrlab.data.study import LV, MYOCARDIUM, Cine
+from cmrlab.data.study import LV, MYOCARDIUM
 from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.field import determinant
 from cmrlab.geometry.filters import blur
@@ -130,17 +130,13 @@ class ShortAxis:
 class LongAxis:
     """The wall and the mitral ring keep their brightness, against ED and from each frame to the next."""
 
-    def __init__(self, cine: Cine, heart: Heart, modes: TimeModes, solids: Tensor, box: Grid) -> None:
-        self.cine, self.curves, self.share = cine, modes(cine.phases), 1 / (len(heart.views) - 1)
+    def __init__(self, name: str, heart: Heart, modes: TimeModes) -> None:
+        cine, (muscle, blood) = heart.views[name], heart.long_axes[name]
+        self.cine, self.curves, self.share = cine, modes(cine.phases), 1 / len(heart.long_axes)
         self.ed = int(cine.frames_at(modes.ed_phase[None]))
         points = cine.points().reshape(-1, 3)
-        cavity, left, _ = sample(solids, box, points).T
-        below_base = heart.shape.base.height(points)
-        self.region = points[(cavity > -4) & (left < 1.5) & (below_base > -10)]
-
-        in_heart = cine.images[self.ed].flatten()[(left < 0) & (below_base > 0)]
-        muscle, blood = in_heart.quantile(in_heart.new_tensor([0.2, 0.75])).tolist() if len(in_heart) else (0, 0)
-        self.usable = len(self.region) > 100 and blood > muscle and len(cine.images) > 1
+        cavity, left, _ = sample(*heart.shape.coarse, points).T
+        self.region = points[(cavity > -4) & (left < 1.5) & (heart.shape.base.height(points) > -10)]
         self.pyramid = [detail(cine.images, cine.grid, mm)[:, None] / (blood - muscle) for mm in (3.8, 2.1, 1.1)]
 
     def draw(self, generator: torch.Generator) -> Tensor:
@@ -157,7 +153,8 @@ class LongAxis:
 class Tissue:
     """The wall nearly keeps its volume and shortens evenly, and nothing in the heart folds."""
 
-    def __init__(self, heart: Heart, modes: TimeModes, solids: Tensor, box: Grid) -> None:
+    def __init__(self, heart: Heart, modes: TimeModes) -> None:
+        solids, box = heart.shape.coarse
         points, phases = box.points(solids.device), heart.views["sax"].phases
         below_base = heart.shape.base.height(points)
         self.wall = points[(solids[0] > 0) & (solids[1] < 0) & (below_base > 0)]

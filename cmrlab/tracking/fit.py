@@ -42,11 +42,9 @@ def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
     """Minimise the mismatch of every kind of evidence, plus the motion's bending energy."""
     phases = heart.views["sax"].phases
     modes = TimeModes(phases, heart.ed, heart.cavity_ml)
-    box = heart.shape.box(3.0)
-    solids = heart.shape.solids(box)
-    long_axes = [LongAxis(cine, heart, modes, solids, box) for name, cine in heart.views.items() if name != "sax"]
-    long_axes = [view for view in long_axes if view.usable]
-    short_axis, tissue = ShortAxis(heart, modes, bool(long_axes)), Tissue(heart, modes, solids, box)
+    solids, box = heart.shape.coarse
+    long_axes = [LongAxis(name, heart, modes) for name in heart.long_axes]
+    short_axis, tissue = ShortAxis(heart, modes, bool(long_axes)), Tissue(heart, modes)
     views: list[ShortAxis | LongAxis] = [short_axis, *long_axes]
     priors = WITH_LONG_AXES if long_axes else SHORT_AXIS_CYCLE if len(phases) > 2 else TWO_FRAMES
     motion = SplineMotion(box, torch.cat([short_axis.region, tissue.region]), len(modes))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -13,7 +14,7 @@ from cmrlab.data.study import LV, Cine
 from cmrlab.data.views import apex_sign
 from cmrlab.errors import InputError
 from cmrlab.geometry.distance import signed_distance
-from cmrlab.geometry.grid import Grid
+from cmrlab.geometry.grid import Grid, sample
 from cmrlab.measures.overlap import dice
 from cmrlab.tracking.mitral import mitral_plane
 from cmrlab.tracking.shape import HeartShape, one_hot, regions
@@ -24,12 +25,28 @@ CROP_MARGIN_MM = 10
 
 @dataclass(frozen=True, eq=False)
 class Heart:
-    views: dict[str, Cine]  # cropped about the heart, without labels
+    scan: dict[str, Cine]  # the whole views, without labels
+    views: dict[str, Cine]  # the same, cropped about the heart
     ed: int
     shape: HeartShape
     probabilities: Tensor  # (frame, 4, i, j, k) on shape.grid: the segmenter's, or labels that may be used
     cavity_ml: Tensor  # (frame,): part of the LV's volume in those, which times the cycle
     base_is_seen: bool  # whether long axes show the wall ending at shape.base
+
+    @cached_property
+    def long_axes(self) -> dict[str, tuple[float, float]]:
+        """The long axes that show the LV beating, each with the brightness of its muscle and its blood."""
+        usable = {}
+        for name, cine in self.views.items():
+            if name == "sax" or len(cine.images) < 2:
+                continue
+            points = cine.points()
+            in_lv = (sample(*self.shape.coarse, points)[..., 1] < 0) & (self.shape.base.height(points) > 0)
+            values = cine.images[cine.frames_at(self.views["sax"].phases[[self.ed]])][0][in_lv]
+            if len(values) > 200:
+                muscle, blood = values.quantile(values.new_tensor([0.2, 0.75])).tolist()
+                usable.update({name: (muscle, blood)} if blood > muscle else {})
+        return usable
 
 
 def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str | Path | None) -> Heart:
@@ -79,11 +96,18 @@ def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str
     if cavity_ml[ed] < 0.75 * cavity_ml.max():
         raise InputError(f"frame {ed} is not end-diastole: the LV is far fuller in frame {cavity_ml.argmax()}")
 
-    distances, sign = signed_distance(regions(at_ed), grid), apex_sign(ed_labels)
+    shape, base_is_seen = find_shape(at_ed, grid, views, ed)
+    scan = {name: replace(cine, labels={}) for name, cine in views.items()}
+    cropped = {name: _crop(cine, ed_labels, grid) for name, cine in scan.items()}
+    return Heart(scan, cropped, ed, shape, probabilities, cavity_ml, base_is_seen)
+
+
+def find_shape(classes: Tensor, grid: Grid, views: dict[str, Cine], frame: int) -> tuple[HeartShape, bool]:
+    """The shape in one frame's class probabilities (4, i, j, k), and whether long axes show its base."""
+    distances, sign = signed_distance(regions(classes), grid), apex_sign(segmentation.most_likely(classes))
     long_axes = [cine for name, cine in views.items() if name != "sax"]
-    base, base_is_seen = mitral_plane(distances, grid, sign, long_axes, sax.phases[ed])
-    cropped = {name: _crop(cine, ed_labels, grid) for name, cine in views.items()}
-    return Heart(cropped, ed, HeartShape(distances, grid, sign, base), probabilities, cavity_ml, base_is_seen)
+    base, base_is_seen = mitral_plane(distances, grid, sign, long_axes, views["sax"].phases[frame])
+    return HeartShape(distances, grid, sign, base), base_is_seen
 
 
 def _cavity_curve(probabilities: Tensor, grid: Grid) -> Tensor:
@@ -105,4 +129,4 @@ def _crop(cine: Cine, labels: Tensor, grid: Grid) -> Cine:
     voxels = cine.grid.to_voxel(grid.to_world(labels.nonzero().cpu()))
     low, high = voxels.amin(dim=0), voxels.amax(dim=0)
     extent = ((high - low) * cine.grid.spacing)[:2].max() + 2 * (CROP_MARGIN_MM + cine.shifts.norm(dim=1).max())
-    return replace(cine, labels={}).crop(cine.grid.to_world((low + high) / 2), max(CROP_MM, float(extent)))
+    return cine.crop(cine.grid.to_world((low + high) / 2), max(CROP_MM, float(extent)))

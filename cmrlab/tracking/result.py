@@ -16,6 +16,7 @@ from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.field import FORWARD, MotionField
 from cmrlab.geometry.grid import Grid, sample
 from cmrlab.geometry.mesh import Mesh
+from cmrlab.geometry.raster import cut_mask
 from cmrlab.tracking.shape import Plane, close_ends, one_hot, regions, round_off
 
 if TYPE_CHECKING:
@@ -110,6 +111,16 @@ class Tracking:
             backward = field.invert(sax.grid) if field.direction == FORWARD else field
             self._sources[frame] = backward.move(sax.points())[0]
         return self._sources[frame]
+
+    def segmentation(self, frame: int, view: Cine | None = None) -> Tensor:
+        """Labels (i, j, k) cut from the meshes in a frame, on the voxels of `view` or else of the short axis."""
+        frame = check_frame(frame, len(self.field))
+        grid, shifts = (self.scan_grid, self.views["sax"].shifts) if view is None else (view.grid, view.shifts)
+        labels = torch.zeros(grid.shape, dtype=torch.uint8, device=self.vertices.device)
+        for name, label in {"rv": RV, "lv": LV, "myocardium": MYOCARDIUM}.items():
+            if name in self.surfaces:
+                labels[cut_mask(self.surfaces[name][frame], grid, shifts)] = label
+        return labels
 
     def volumes(self) -> dict[str, Tensor]:
         """Each surface's volume in mL, per frame."""

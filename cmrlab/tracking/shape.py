@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,7 @@ from cmrlab.geometry.isosurface import count_crossings, isosurface
 from cmrlab.geometry.mesh import BASE, ENDOCARDIUM, Mesh
 
 WALL_VERTICES = 20_000
+COARSE_MM = 3.0
 THINNEST_WALL_MM = 2.8  # closes the ring where the outflow tract opens it
 THINNEST_APEX_MM = 4.5
 
@@ -75,6 +77,10 @@ class HeartShape:
         slices = slices_with(self.distances[region] < 0)
         return slices if self.apex_sign > 0 else slices.flip(0)
 
+    def points_in(self, region: int) -> Tensor:
+        """(n, 3), on the CPU: the world positions of a region's voxels."""
+        return self.grid.to_world((self.distances[region] < 0).nonzero().cpu())
+
     def solids(self, grid: Grid) -> Tensor:
         """The regions' distances (region, i, j, k) on a fine grid along the stack's axes, open at the base."""
         plane = transform_points(
@@ -105,20 +111,26 @@ class HeartShape:
 
     def box(self, spacing_mm: float) -> Grid:
         """An isotropic grid that holds the whole heart."""
-        inside = self.grid.to_world((self.distances.amin(dim=0) < 0).nonzero().cpu())
+        inside = torch.cat([self.points_in(region) for region in range(3)])
         beyond = (float(self.grid.spacing[2]) + THINNEST_APEX_MM) * self.grid.normal
         return self.grid.box_around(torch.cat([inside - beyond, inside + beyond]), 5, spacing_mm)
 
+    @cached_property
+    def coarse(self) -> tuple[Tensor, Grid]:
+        """The `solids` and their `box`, at COARSE_MM."""
+        box = self.box(COARSE_MM)
+        return self.solids(box), box
+
     def meshes(self) -> dict[str, Mesh]:
         """Closed surfaces: "myocardium", "lv" and, if the labels hold one, "rv"."""
-        spacing = 3.0
-        for _ in range(2):  # the first, coarse pass finds the spacing that gives WALL_VERTICES
-            grid = self.box(spacing)
-            cavity, outside, rv = self.solids(grid)
-            above_base = -self.base.height(grid.points(cavity.device))
-            wall_sides = torch.stack([-cavity, outside, above_base])  # in the order of Mesh.sides
-            spacing *= (count_crossings(wall_sides.amax(dim=0)) / WALL_VERTICES) ** 0.5
 
+        def sides(solids: Tensor, grid: Grid) -> Tensor:  # in the order of Mesh.sides
+            return torch.stack([-solids[0], solids[1], -self.base.height(grid.points(solids.device))])
+
+        grid = self.box(COARSE_MM * (count_crossings(sides(*self.coarse).amax(dim=0)) / WALL_VERTICES) ** 0.5)
+        solids = self.solids(grid)
+        cavity, rv, wall_sides = solids[0], solids[2], sides(solids, grid)
+        above_base = wall_sides[BASE]
         wall, lv = isosurface(wall_sides.amax(dim=0), grid), isosurface(cavity.maximum(above_base), grid)
         lv_is_cut = sample((above_base - cavity)[None], grid, lv.vertices)[:, 0] > 0
         meshes = {

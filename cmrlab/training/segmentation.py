@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from cmrlab.data.segmentation import grid_around, predict, to_labels
-from cmrlab.data.study import Cine
+from cmrlab.data.study import Cine, Study
+from cmrlab.errors import InputError
 from cmrlab.geometry.filters import blur
 from cmrlab.geometry.grid import interpolate
 from cmrlab.measures.overlap import dice, segmentation_loss
 from cmrlab.networks.segmenter import CONTEXT_MM, PIXEL_MM, brightest, neighbours, standardise
+from cmrlab.training.cohort import OnDemand, cohort_checksum
 from cmrlab.training.loop import Task
+from cmrlab.training.subjects import MOST_FRAMES
 
 SIDE = 112
 OFF_HEART_SHARE = 0.12  # these crops teach the network that a stomach is no ventricle
@@ -45,7 +50,32 @@ def labelled_stacks(cine: Cine) -> list[Stack]:
     return stacks
 
 
-def segmentation_task(groups: Sequence[tuple[float, list[Stack]]], validation: Sequence[Cine]) -> Task:
+def prepare_stacks(study: Study) -> dict[str, Tensor]:
+    """Some labelled frames of the short axis, as arrays for the cache."""
+    sax = study.views["sax"]
+    if not sax.labels:
+        raise InputError("the segmenter learns from labels, and its short axis has none")
+    frames = sorted(sax.labels)[:: math.ceil(len(sax.labels) / MOST_FRAMES)]
+    labels = torch.stack([sax.labels[frame] for frame in frames])
+    return {"images": sax.images[frames], "labels": labels, "voxel_to_world": sax.grid.voxel_to_world}
+
+
+def cached_segmentation_task(groups: Sequence[tuple[float, list[Path]]], validation: Sequence[Path]) -> Task:
+    """`segmentation_task` for the files of `prepare_stacks`, each read only when it is drawn."""
+
+    def read(path: Path, one_frame: bool) -> Cine:
+        arrays = load_file(path)
+        count = len(arrays["labels"])
+        frames = [int(torch.randint(count, ()))] if one_frame else sorted({0, count // 2})
+        labels = dict(enumerate(arrays["labels"][frames]))
+        return Cine.from_arrays(arrays["images"][frames], arrays["voxel_to_world"], labels)
+
+    stacks = [(share, OnDemand(paths, lambda p: labelled_stacks(read(p, True))[0])) for share, paths in groups]
+    task = segmentation_task(stacks, OnDemand(validation, lambda path: read(path, False)))
+    return replace(task, settings={"cohort": cohort_checksum(groups)})
+
+
+def segmentation_task(groups: Sequence[tuple[float, Sequence[Stack]]], validation: Sequence[Cine]) -> Task:
     """Train on groups of stacks, each drawn with its share; score by mean Dice on labelled cines."""
     shares = np.array([share for share, _ in groups])
 

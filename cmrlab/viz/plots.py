@@ -1,4 +1,9 @@
-"""Curves over the cardiac cycle."""
+"""Curves over the cardiac cycle, and over a training run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
 
 from matplotlib import pyplot
 from matplotlib.figure import Figure
@@ -30,4 +35,18 @@ def plot_function(tracking: Tracking) -> Figure:
         for frame in (tracking.ed, tracking.es):
             panel.axvline(frame, color="0.85", zorder=0)
     pyplot.close(figure)  # or a notebook would show it twice
+    return figure
+
+
+def plot_history(*runs: str | Path) -> Figure:
+    """The training loss and the validation score of the runs in these folders, finished or not."""
+    figure, panels = pyplot.subplots(1, 2, figsize=(9, 3.2), layout="constrained")
+    for run in map(Path, runs):
+        history = json.loads((run.expanduser() / "history.json").read_bytes())
+        for axes, key in zip(panels, ("loss", "score")):
+            axes.plot([row["step"] for row in history], [row[key] for row in history], marker=".", label=run.name)
+    for axes, label in zip(panels, ("Training loss", "Validation score (higher is better)")):
+        axes.set(xlabel="Step", ylabel=label)
+    panels[0].legend(frameon=False)
+    pyplot.close(figure)
     return figure

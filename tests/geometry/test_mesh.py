@@ -11,13 +11,7 @@ from hypothesis import strategies as st
 from cmrlab import Mesh
 from cmrlab.geometry.filters import blur
 from cmrlab.geometry.isosurface import count_crossings, isosurface
-from tests.helpers import oblique_grid
-
-RADIUS = 15.0
-
-
-def ball(grid):
-    return isosurface((grid.points() - grid.centre).norm(dim=-1) - RADIUS, grid)
+from tests.helpers import RADIUS, ball, oblique_grid
 
 
 def test_a_ball_has_its_radius_volume_and_outward_normals(grid):

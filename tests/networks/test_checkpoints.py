@@ -3,8 +3,9 @@ import torch
 from safetensors.torch import save_file
 
 from cmrlab import InputError
-from cmrlab.networks.checkpoints import SHIPPED, for_inference, load_weights, save_weights
+from cmrlab.networks.checkpoints import SHIPPED, load_weights, save_weights
 from cmrlab.networks.segmenter import Segmenter
+from cmrlab.networks.speed import for_inference
 
 
 def test_weights_round_trip_with_their_settings(tmp_path):
@@ -25,7 +26,8 @@ def test_the_fast_network_agrees_with_the_plain_one():
     network, slices = load_weights(Segmenter, SHIPPED / "segmenter.safetensors"), torch.randn(2, 3, 64, 48)
     plain = network(slices)
     fast = for_inference(network, torch.device("cpu"))
-    assert (fast(slices.to(next(fast.parameters()))) - plain).abs().max() < 0.05 * plain.abs().max()
+    assert (fast(slices) - plain).abs().max() < 1e-4 * plain.abs().max()
+    assert (fast.bfloat16()(slices.bfloat16()) - plain).abs().max() < 0.05 * plain.abs().max()
 
 
 def test_shipped_weights_stay_small():

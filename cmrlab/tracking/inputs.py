@@ -1,0 +1,74 @@
+"""From a scene to the tensors that each motion network reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cmrlab.data import preprocessing as paper
+from cmrlab.data.preprocessing import Volume, between_slices, resample_plane, resample_slices, slice_positions
+from cmrlab.data.study import VIEWS
+from cmrlab.geometry.grid import Grid
+from cmrlab.networks.compact import DISTANCE_UNIT_MM, PIXEL_MM, VOXEL_MM
+from cmrlab.networks.hybrid import PaperNet
+from cmrlab.networks.motion import MotionNetwork, Views
+from cmrlab.tracking.scene import Scene
+from cmrlab.tracking.shape import close_ends
+
+BOX_MM = (144, 144, 120)  # the box that networks are trained on; tracking enlarges it for a heart that needs it
+
+
+def read_scene(network: MotionNetwork, scene: Scene, box_mm: Sequence[int] = BOX_MM) -> tuple[Views, Grid]:
+    """Every frame of the scene as this network reads it, and the grid of the fields that it will return."""
+    wanted = network.settings.get("views", ["sax"])
+    images = {name: volume for name, volume in scene.images.items() if name in wanted}
+    if isinstance(network, PaperNet):
+        return _paper_views(images, scene.crossing)
+    box = Grid.centred((0, 0, 0), [round(side / mm) for side, mm in zip(box_mm, VOXEL_MM)], VOXEL_MM)
+    return Views(_compact_stack(scene, box), *_compact_planes(images, box)), box
+
+
+def _paper_views(images: dict[str, Volume], centre: Tensor) -> tuple[Views, Grid]:
+    """128 x 128 x 64 voxels of 1.25 x 1.25 x 2 mm and two planes of 128 x 128 pixels, all about `centre`."""
+    shape = (paper.PAPER_PIXELS, paper.PAPER_PIXELS, paper.PAPER_SLICES)
+    box = Grid.centred(centre, shape, (paper.PAPER_PIXEL_MM, paper.PAPER_PIXEL_MM, paper.PAPER_SLICE_MM))
+    stack = resample_slices(images["sax"], box)
+    positions = slice_positions(stack.grid, box)
+    sax = between_slices(stack, box)
+    sax *= ((positions > -0.5) & (positions < stack.grid.shape[2] - 0.5)).to(sax)
+    long_axes = sax.new_zeros(len(sax), len(paper.PAPER_LONG_AXES), *shape[:2])
+    for index, name in enumerate(paper.PAPER_LONG_AXES):
+        if name in images:
+            long_axes[:, index] = resample_plane(images[name], paper.paper_plane(images[name].grid, centre))[:, 0]
+    return Views(sax, long_axes, sax.new_zeros(*long_axes.shape[:2], 3, 4)), box
+
+
+def _compact_stack(scene: Scene, box: Grid) -> Tensor:
+    pixels = box.subgrid((-0.25, -0.25, 0), (2 * box.shape[0], 2 * box.shape[1], box.shape[2]), (0.5, 0.5, 1))
+    image, stack = resample_slices(scene.images["sax"], pixels)
+    folded = F.pixel_unshuffle(image.movedim(4, 1).contiguous(), 2).movedim(1, 4)
+    distances = Volume(*close_ends(*resample_slices(scene.regions, box)))
+    to_slices = (slice_positions(stack, box)[:, None] - scene.acquired.nonzero()[:, 0]).abs() * stack.spacing[2]
+    to_slice = to_slices.amin(dim=1).clamp(max=12).to(image).expand(len(image), 1, *box.shape)
+    channels = [between_slices(Volume(folded, stack), box), between_slices(distances, box) / DISTANCE_UNIT_MM]
+    return torch.cat([*channels, to_slice / DISTANCE_UNIT_MM], dim=1)
+
+
+def _compact_planes(images: dict[str, Volume], box: Grid) -> tuple[Tensor, Tensor]:
+    """The long axes turned upright, with j toward the apex, and where their planes lie."""
+    sides = (box.spacing * torch.tensor(box.shape) / PIXEL_MM).round().long().tolist()
+    shape, like = (max(sides[:2]), sides[2], 1), images["sax"].values
+    pictures = like.new_zeros(len(like), len(VIEWS) - 1, *shape[:2], dtype=torch.float32)
+    planes = pictures.new_zeros(len(like), len(VIEWS) - 1, 3, 4)
+    for index, name in enumerate(VIEWS[1:]):
+        if name in images:
+            normal = images[name].grid.normal
+            across = F.normalize(torch.linalg.cross(box.normal, normal), dim=0)
+            axes = torch.stack([across, torch.linalg.cross(normal, across), normal], dim=1)
+            centre = (images[name].grid.centre @ normal) * normal
+            pictures[:, index] = resample_plane(images[name], Grid.centred(centre, shape, PIXEL_MM, axes))[:, 0]
+            planes[:, index] = torch.cat([axes, centre[:, None]], dim=1)
+    return pictures, planes
