@@ -18,7 +18,8 @@ from cmrlab.networks.speed import for_inference, has_fast_bfloat16, use_channels
 from cmrlab.tracking.heart import find_start
 from cmrlab.tracking.inputs import read_scene
 from cmrlab.tracking.scene import make_scene
-from cmrlab.training.cohort import cache_subjects, phantom_split
+from cmrlab.training.cache import cache_subjects
+from cmrlab.training.cohort import phantom_split
 from cmrlab.training.objectives import PaperLoss
 from cmrlab.training.samples import Batch, make_batch
 from cmrlab.workflows.tables import Table

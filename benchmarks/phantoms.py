@@ -6,7 +6,8 @@ import cmrlab
 from benchmarks.common import chosen_methods
 from cmrlab.tracking.result import Tracking
 from cmrlab.workflows.cases import Case
-from cmrlab.workflows.evaluation import surface_scores, track_case
+from cmrlab.workflows.evaluation import track_case
+from cmrlab.workflows.scores import surface_scores
 from cmrlab.workflows.tables import Table
 
 

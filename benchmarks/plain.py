@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cmrlab.measures.hausdorff import plain_weighted_hausdorff
 from cmrlab.networks.hybrid import PaperNet
 from cmrlab.networks.motion import Views
 
@@ -39,9 +40,6 @@ def plain_shape_loss(
             continue
         voxels = vertices @ matrix[:3, :3].T + matrix[:3, 3]
         near = voxels[voxels[:, 2].abs() < 1]
-        p, d = torch.exp(-tau * near[:, 2] ** 2), torch.cdist(near[:, :2], contour)
-        to_contour = (p * d.min(dim=1).values).sum() / (p.sum() + 1e-6)
-        weighted = p[:, None] * d + ((1 - p) * diagonal + 1e-6)[:, None]
-        log_mean = (-7 * weighted.log()).logsumexp(dim=0) - torch.tensor(len(p)).to(p).log()
-        by_view.setdefault(view, []).append(to_contour + (log_mean / -7).exp().mean())
+        distance = plain_weighted_hausdorff(near[:, :2], torch.exp(-tau * near[:, 2] ** 2), contour, diagonal)
+        by_view.setdefault(view, []).append(distance)
     return torch.stack([torch.stack(planes).mean() for planes in by_view.values()]).sum()

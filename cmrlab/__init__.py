@@ -28,7 +28,7 @@ _HOMES = {
     "weighted_hausdorff": "measures.hausdorff",
     "train": "training.loop",
     "make_plan": "training.recipes",
-    "train_plan": "training.recipes",
+    "train_plan": "training.runs",
     "evaluate": "workflows.evaluation",
 }
 __all__ = list(_HOMES)

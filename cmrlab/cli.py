@@ -5,17 +5,18 @@ from __future__ import annotations
 import argparse
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import cmrlab
 from cmrlab.errors import InputError
 
-TRAINING_CHANGES: dict[str, tuple[Callable[[str], object], str]] = {
+TRAINING_CHANGES: dict[str, tuple[type, str]] = {
     "network": (str, "compact, paper, unet3d or segmenter"),
     "loss": (str, "tissue or paper"),
     "start": (str, "weights to fine-tune: a file, or shipped"),
-    "views": (lambda text: tuple(text.lower().replace(",", " ").split()), "the views to read, as in sax,4ch"),
+    "segmenter": (str, "a file of your own segmenter's weights, to prepare the subjects with"),
+    "views": (str, "the views to read, as in sax,4ch"),
     "phantoms": (int, "how many phantoms to train on, beside any data"),
     "subjects": (int, "the most subjects of the data to train on; quick takes 10, the others all"),
     "steps": (int, "how long to train"),
@@ -84,7 +85,10 @@ def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
     )
     evaluate.add_argument("--table", default="methods", choices=["methods", "views", "losses"])
     evaluate.add_argument("--methods", nargs="*", help="by default: ffd demons unet3d mesh-net fit")
-    evaluate.add_argument("--weights", nargs="+", default=[], help="your own networks, each of which gets a row")
+    evaluate.add_argument(
+        "--weights", nargs="+", default=[], help="your own networks, which each get a row, or your segmenter"
+    )
+    evaluate.add_argument("--device", help="where to track, such as cuda; by default the CPU")
     evaluate.add_argument("--count", type=int, help="score only this many subjects")
     evaluate.add_argument("--runs", help="for views and losses: the folder in which to train their networks")
     evaluate.add_argument("--steps", type=int, help="for views and losses: the steps to train each network for")
@@ -118,7 +122,8 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    from cmrlab.training.recipes import grid_search, make_plan, train_plan
+    from cmrlab.training.recipes import make_plan
+    from cmrlab.training.runs import grid_search, train_plan
 
     plan = make_plan(arguments.recipe, **{name: getattr(arguments, name) for name in TRAINING_CHANGES})
     if arguments.grid_search:
@@ -127,18 +132,24 @@ def _train(arguments: argparse.Namespace) -> None:
         return
     best = max(train_plan(plan, arguments.out, arguments.data, arguments.cache), key=lambda entry: entry["score"])
     print(f"The best validation score was {best['score']:.3f}, at step {best['step']}.")
-    print(f"Use it as cmrlab.track(..., weights={str(Path(arguments.out, 'best.safetensors'))!r})")
+    method = {"segmenter": "fit", "unet3d": "unet3d"}.get(plan.network, "mesh-net")
+    print(f"Use it as cmrlab.track(study, {method!r}, weights={str(Path(arguments.out, 'best.safetensors'))!r})")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     from cmrlab.workflows import evaluation
 
     if arguments.table == "methods":
+        if arguments.runs or arguments.steps:
+            raise InputError("--runs and --steps belong to --table views and --table losses")
         methods = evaluation.DEFAULT_METHODS if arguments.methods is None else arguments.methods
         for data in arguments.data:
-            print(evaluation.evaluate(data, methods, arguments.weights, arguments.count), flush=True)
+            print(
+                evaluation.evaluate(data, methods, arguments.weights, arguments.count, arguments.device),
+                flush=True,
+            )
     elif arguments.runs is None or arguments.data != ["phantoms"] or arguments.weights or arguments.methods:
         raise InputError(f"--table {arguments.table} needs --runs FOLDER, and takes no data, methods or weights")
     else:
         steps = evaluation.ABLATION_STEPS if arguments.steps is None else arguments.steps
-        print(evaluation.ablate(arguments.table, arguments.runs, steps, arguments.count))
+        print(evaluation.ablate(arguments.table, arguments.runs, steps, arguments.count, arguments.device))

@@ -10,7 +10,8 @@ import argparse
 from pathlib import Path
 
 from cmrlab.networks.checkpoints import load_weights, save_weights
-from cmrlab.training.recipes import NETWORKS, SHIPPED_FILES, make_plan, train_plan
+from cmrlab.training.recipes import NETWORKS, SHIPPED_FILES, make_plan
+from cmrlab.training.runs import train_plan
 
 
 def main() -> None:

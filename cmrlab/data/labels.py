@@ -5,6 +5,8 @@ from __future__ import annotations
 from itertools import permutations
 
 import torch
+from scipy import ndimage
+from skimage.morphology import convex_hull_image
 from torch import Tensor
 
 from cmrlab.data.segmentation import enclosed_share
@@ -24,6 +26,8 @@ def renumber(volumes: dict[int, Tensor], source: str) -> dict[int, Tensor]:
     if not ((values - values.round()).abs() < 0.01).all():
         raise InputError(f"{source} holds values that are not whole numbers, so it is no label image")
     numbers = values.round().unique().tolist()
+    if len(numbers) == 1 and all(volume.shape[2] == 1 for volume in volumes.values()):
+        return {frame: _wall_with_cavity(volume != 0, source) for frame, volume in volumes.items()}
     if len(numbers) not in (2, 3):
         raise InputError(
             f"{source} must label the LV, the myocardium and at most the RV; it has {len(numbers)} labels"
@@ -45,3 +49,14 @@ def renumber(volumes: dict[int, Tensor], source: str) -> dict[int, Tensor]:
         return torch.where(volume == cavity, LV, torch.where(volume == wall, MYOCARDIUM, RV * (volume != 0)))
 
     return {frame: convert(volume.round()).to(torch.uint8) for frame, volume in volumes.items()}
+
+
+def _wall_with_cavity(wall: Tensor, source: str) -> Tensor:
+    """Labels from a long axis's mask (i, j, 1) of the myocardium alone: the LV is the hollow of that U."""
+    mask = wall[..., 0].numpy(force=True)
+    hollows, _ = ndimage.label(convex_hull_image(mask) & ~mask)
+    sizes = torch.from_numpy(hollows).flatten().bincount(minlength=2)[1:]
+    if sizes.max() < 0.25 * wall.sum():
+        raise InputError(f"the one label in {source} is solid, like an atrium, and not a wall round the LV")
+    cavity = torch.from_numpy(hollows == int(sizes.argmax()) + 1)[..., None]
+    return (MYOCARDIUM * wall + LV * cavity.to(wall.device)).to(torch.uint8)

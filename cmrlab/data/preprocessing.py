@@ -11,10 +11,11 @@ from torch import Tensor
 from cmrlab.geometry.filters import along, linear_weights
 from cmrlab.geometry.grid import Grid, interpolate, sample, transform_points
 from cmrlab.geometry.raster import outline
+from cmrlab.networks.hybrid import VOXEL_MM
 
 PAPER_LONG_AXES = ("2ch", "4ch")
-PAPER_PIXELS, PAPER_PIXEL_MM = 128, 1.25
-PAPER_SLICES, PAPER_SLICE_MM = 64, 2.0
+PAPER_PIXELS = 128
+PAPER_PIXEL_MM, _, PAPER_SLICE_MM = VOXEL_MM
 PAPER_SHORT_AXIS_PLANES = 9
 
 

@@ -45,7 +45,7 @@ def load_segmenter(weights: str | Path | None, device: torch.device) -> nn.Modul
     if weights is None:
         return _shipped_segmenter(device)
     network = for_inference(load_weights(Segmenter, weights), device)
-    return network.bfloat16() if has_fast_bfloat16(device) else network
+    return network.bfloat16() if device.type == "cpu" and has_fast_bfloat16(device) else network
 
 
 @cache

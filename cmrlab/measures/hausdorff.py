@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,13 +13,23 @@ FAR_PIXELS = 3e3  # where padding is put, so that it counts for nothing
 SHORTEST_PIXELS = 0.01  # nearer pairs count as this far apart, so that their power of -7 stays within float32
 
 
-def weighted_hausdorff(points: Tensor, probabilities: Tensor, targets: Tensor, diagonal: float) -> Tensor:
-    """For each plane (...), the distance in pixels between points x with probabilities p, and a contour y:
+def plain_weighted_hausdorff(points: Tensor, p: Tensor, contour: Tensor, diagonal: float) -> Tensor:
+    """The distance in pixels between points x (n, 2) with probabilities p (n,), and a contour y (m, 2):
 
         sum_x p_x min_y d / (sum_x p_x + eps)  +  mean_y (mean_x [p_x d + (1 - p_x) D + eps]^-7)^(-1/7)
 
     The first term pulls the points to the contour. The second, a soft minimum, asks for a likely point near
     every part of the contour. D is the image's `diagonal`.
+    """
+    d = torch.cdist(points, contour)
+    to_contour = (p * d.min(dim=1).values).sum() / (p.sum() + EPSILON)
+    w = p[:, None] * d + ((1 - p) * diagonal + EPSILON)[:, None]
+    log_mean = (-7 * w.log()).logsumexp(dim=0) - math.log(len(p))  # the power itself can overflow
+    return to_contour + (log_mean / -7).exp().mean()
+
+
+def weighted_hausdorff(points: Tensor, probabilities: Tensor, targets: Tensor, diagonal: float) -> Tensor:
+    """`plain_weighted_hausdorff` for any number of planes (...) at once, and several times as fast.
 
     points (..., n, 2) and probabilities (..., n) are as `soft_rasterize` gives them, with p = 0 for padding.
     targets (..., m, 2) are padded with NaN, and get no gradient. A plane with no contour gives 0. One that

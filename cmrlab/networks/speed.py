@@ -25,9 +25,12 @@ def use_channels_last(network: Network) -> Network:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Only hardware with bfloat16 instructions gains from that type. torch 2.0 cannot tell for a CPU."""
+    """Only hardware with bfloat16 instructions gains from that type.
+
+    torch 2.0 cannot tell for a CPU, and cannot upsample in that type on a GPU.
+    """
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.__version__ >= "2.1" and torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 

@@ -12,8 +12,8 @@ from cmrlab.data import preprocessing as paper
 from cmrlab.data.preprocessing import Volume, between_slices, resample_plane, resample_slices, slice_positions
 from cmrlab.data.study import VIEWS
 from cmrlab.geometry.grid import Grid
+from cmrlab.networks import hybrid
 from cmrlab.networks.compact import DISTANCE_UNIT_MM, PIXEL_MM, VOXEL_MM
-from cmrlab.networks.hybrid import PaperNet
 from cmrlab.networks.motion import MotionNetwork, Views
 from cmrlab.tracking.scene import Scene
 from cmrlab.tracking.shape import close_ends
@@ -25,7 +25,7 @@ def read_scene(network: MotionNetwork, scene: Scene, box_mm: Sequence[int] = BOX
     """Every frame of the scene as this network reads it, and the grid of the fields that it will return."""
     wanted = network.settings.get("views", ["sax"])
     images = {name: volume for name, volume in scene.images.items() if name in wanted}
-    if isinstance(network, PaperNet):
+    if isinstance(network, hybrid.PaperNet):
         return _paper_views(images, scene.crossing)
     box = Grid.centred((0, 0, 0), [round(side / mm) for side, mm in zip(box_mm, VOXEL_MM)], VOXEL_MM)
     return Views(_compact_stack(scene, box), *_compact_planes(images, box)), box
@@ -33,8 +33,8 @@ def read_scene(network: MotionNetwork, scene: Scene, box_mm: Sequence[int] = BOX
 
 def _paper_views(images: dict[str, Volume], centre: Tensor) -> tuple[Views, Grid]:
     """128 x 128 x 64 voxels of 1.25 x 1.25 x 2 mm and two planes of 128 x 128 pixels, all about `centre`."""
-    shape = (paper.PAPER_PIXELS, paper.PAPER_PIXELS, paper.PAPER_SLICES)
-    box = Grid.centred(centre, shape, (paper.PAPER_PIXEL_MM, paper.PAPER_PIXEL_MM, paper.PAPER_SLICE_MM))
+    shape = (paper.PAPER_PIXELS, paper.PAPER_PIXELS, hybrid.DEPTH)
+    box = Grid.centred(centre, shape, hybrid.VOXEL_MM)
     stack = resample_slices(images["sax"], box)
     positions = slice_positions(stack.grid, box)
     sax = between_slices(stack, box)

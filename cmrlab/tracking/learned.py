@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -47,15 +48,16 @@ def network_motion(heart: Heart, network: MotionNetwork) -> MotionField:
     scene, box_mm, to_world = make_scene(heart, moving), _box_mm(heart), world_to_scene(heart).inverse()
     # The paper's network is so large that one frame fills the processor, and so deep that bfloat16 would show.
     is_small = not isinstance(network, PaperNet)
-    per_call, rounded = 4 if is_small else 1, is_small and has_fast_bfloat16(device)
+    per_call, rounds = 4 if is_small else 1, is_small and has_fast_bfloat16(device)
+    precision = torch.autocast(device.type, torch.bfloat16) if rounds else nullcontext()
 
     ed, grid = read_scene(network, scene[:1], box_mm)
-    with torch.autocast(device.type, torch.bfloat16, enabled=rounded):
+    with precision:
         encoded_ed = network.encode_ed(ed)
     displacements = ed.sax.new_zeros(len(phases), 3, *grid.shape)
     for start in tqdm(range(0, len(moving), per_call), desc="tracking", delay=1.5, leave=False):
         frames, _ = read_scene(network, scene[1 + start : 1 + start + per_call], box_mm)
-        with torch.autocast(device.type, torch.bfloat16, enabled=rounded):
+        with precision:
             fields = network.motion(encoded_ed, frames)[-1]
         displacements[moving[start : start + per_call]] = along(to_world[:3, :3], fields, 1)
     return MotionField(_steadied(displacements, phases, heart.ed), grid.moved(to_world))

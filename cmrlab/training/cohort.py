@@ -1,29 +1,22 @@
-"""Training cohorts: finding their subjects, a seeded split, and a cache of prepared subjects on disk."""
+"""Training cohorts: finding their subjects, and a seeded split."""
 
 from __future__ import annotations
 
 import hashlib
-import os
+import json
 import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from safetensors.torch import save_file
-from torch import Tensor
-from tqdm.auto import tqdm
+from typing import NamedTuple
 
 from cmrlab.data.load import load
 from cmrlab.data.study import Study
 from cmrlab.errors import InputError
 from cmrlab.simulation.anatomy import KINDS
 from cmrlab.simulation.phantom import FIRST_EVALUATION_SEED, phantom, training_phantom
-from cmrlab.training.subjects import prepare_subject
 
-CACHE_VERSION = 1  # raise it when `prepare_subject` or the phantom changes
 PAPER_SPLIT = (400, 50, 80)
 
 
@@ -33,8 +26,12 @@ class Source:
 
     name: str
     load: Callable[[], Study]
-    fingerprint: str  # changes when the study does
+    folder: Path | None = None
     acdc_number: int | None = None
+
+    def files(self) -> list[Path]:
+        found = sorted(self.folder.rglob("[!.]*")) if self.folder else []
+        return [path for path in found if path.is_file() and path.name != "Thumbs.db"]
 
 
 class Split(NamedTuple):
@@ -49,9 +46,9 @@ def phantom_split(train: int, validation: int, test: int) -> Split:
         raise InputError(f"at most {FIRST_EVALUATION_SEED} phantoms can be trained and validated on")
     # Validation counts down from the top, so that it is the same however many are trained on.
     seeds = [range(train), range(FIRST_EVALUATION_SEED - 1, FIRST_EVALUATION_SEED - 1 - validation, -1)]
-    varied = [[Source(f"phantom {s}", partial(training_phantom, s), f"varied {s}") for s in own] for own in seeds]
+    varied = [[Source(f"phantom {s}", partial(training_phantom, s)) for s in own] for own in seeds]
     kinds = {FIRST_EVALUATION_SEED + index: list(KINDS)[index % len(KINDS)] for index in range(test)}
-    named = [Source(f"{kind} {s}", partial(phantom, kind, s), f"{kind} {s}") for s, kind in kinds.items()]
+    named = [Source(f"{kind} {s}", partial(phantom, kind, s)) for s, kind in kinds.items()]
     return Split(varied[0], varied[1], named)
 
 
@@ -63,7 +60,7 @@ def folder_sources(folder: str | Path) -> list[Source]:
     paths = [path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith((".", "__"))]
     if not paths:
         raise InputError(f"{folder} must hold a folder for each subject; it has none")
-    return [Source(path.name, partial(load, path), _fingerprint(path), _acdc_number(path)) for path in paths]
+    return [Source(path.name, partial(load, path), path, _acdc_number(path)) for path in paths]
 
 
 def _acdc_number(folder: Path) -> int | None:
@@ -83,54 +80,22 @@ def folder_split(folder: str | Path, seed: int = 0) -> Split:
     if 0 < len(held_out) < len(sources):
         return Split([source for source in sources if source not in held_out], held_out, held_out)
 
-    shuffled = sorted(sources, key=lambda source: _checksum(f"{seed} {source.name}"))  # adding some moves few
+    shuffled = sorted(sources, key=lambda source: checksum(f"{seed} {source.name}"))
     validation, test = (max(1, round(len(sources) * share / sum(PAPER_SPLIT))) for share in PAPER_SPLIT[1:])
     return Split(shuffled[validation + test :], shuffled[:validation], shuffled[validation : validation + test])
 
 
-def _fingerprint(folder: Path) -> str:
-    files = [(str(path), path.stat()) for path in sorted(folder.resolve().rglob("*")) if path.is_file()]
-    return repr([(name, status.st_size, status.st_mtime_ns) for name, status in files])
+def used_subjects(weights: str | Path | None) -> set[str]:
+    """The names that a file of weights, or any that it started from, was trained or validated on.
+
+    They are known while the file lies in its run's folder. Where validation is also the test, it does not count.
+    """
+    if weights is None or not (split := Path(weights).expanduser().with_name("split.json")).exists():
+        return set()
+    names = json.loads(split.read_bytes())
+    return {*names["train"], *names["earlier"], *(set(names["validation"]) - set(names["test"]))}
 
 
-def _checksum(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]
-
-
-def cache_subjects(
-    sources: Sequence[Source], cache: Path, prepare: Callable[[Study], dict[str, Tensor]] = prepare_subject
-) -> list[Path]:
-    """Prepare the subjects that `cache` lacks, one at a time. Those that cannot be used are named and left out."""
-    cache.mkdir(parents=True, exist_ok=True)
-    paths = []
-    for source in tqdm(sources, desc="preparing subjects", delay=1.5, leave=False):
-        path = cache / f"{_checksum(f'{CACHE_VERSION} {prepare.__name__} {source.fingerprint}')}.safetensors"
-        try:
-            if not path.exists():
-                arrays = {name: array.cpu().contiguous().clone() for name, array in prepare(source.load()).items()}
-                save_file(arrays, path.with_suffix(".partial"))
-                path.with_suffix(".partial").replace(path)
-            paths.append(path)
-        except InputError as error:
-            tqdm.write(f"left out {source.name}: {error}", file=sys.stderr)
-    if sources and not paths:
-        raise InputError(f"none of {len(sources)} subjects can be used, such as {sources[0].name}")
-    return paths
-
-
-def cohort_checksum(groups: Sequence[tuple[float, list[Path]]]) -> str:
-    """Differs between runs that draw other subjects, or the same ones after their files have changed."""
-    return _checksum(repr([(share, [path.name for path in paths]) for share, paths in groups]))
-
-
-class OnDemand(Sequence[Any]):
-    """A list whose items are read from their files each time, so that it takes no memory."""
-
-    def __init__(self, paths: Sequence[Path], read: Callable[[Path], Any]) -> None:
-        self.paths, self.read = paths, read
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.read(self.paths[index])
+def checksum(value: object) -> str:
+    """A short text that stands for bytes, or for anything whose `repr` is the same in every run."""
+    return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:16]

@@ -50,6 +50,8 @@ class Recipe:
         for name in ("steps", "batch_size", "learning_rate", "validate_every"):
             if not getattr(self, name) > 0:
                 raise InputError(f"{name} must be above 0; got {getattr(self, name)}")
+        if self.seed < 0:
+            raise InputError(f"seed must be a whole number from 0 up; got {self.seed}")
 
     def rate_at(self, step: int) -> float:
         if self.schedule == "constant":
@@ -84,7 +86,7 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
     again with the same folder resumes exactly, as each step's randomness depends only on its number.
     """
     folder = Path(folder).expanduser()
-    if (folder / "best.safetensors").exists() and not (folder / "resume.pt").exists():
+    if (folder / "best.safetensors").exists() and not any(folder.glob("resume.*")):
         raise InputError(f"{folder} holds weights, and no resume.pt to go on from; give a new folder")
     folder.mkdir(parents=True, exist_ok=True)
     accelerator = start_accelerator(recipe.mixed_precision)
@@ -96,6 +98,7 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
     parts = {"network": network, "optimizer": optimizer, "scaler": accelerator.scaler}
     parts = {name: part for name, part in parts.items() if part is not None}
     settings = {"network": f"{type(network).__name__} {network.settings}", **task.settings}
+    settings["number of processes"] = str(accelerator.num_processes)
 
     history = _resume(folder, parts, recipe, settings) if (folder / "resume.pt").exists() else []
     start, losses = int(history[-1]["step"]) if history else 0, []
@@ -171,10 +174,11 @@ def _resume(folder: Path, parts: dict[str, Any], recipe: Recipe, settings: dict[
 def _checkpoint(
     folder: Path, parts: dict[str, Any], recipe: Recipe, settings: dict[str, str], history: History
 ) -> None:
+    """The state is written first and takes its name last, so a kill at any point leaves a run that resumes."""
+    state = {"format_version": FORMAT_VERSION, "recipe": asdict(recipe), "settings": settings, "history": history}
+    torch.save({**state, **{name: part.state_dict() for name, part in parts.items()}}, folder / "resume.partial")
     save_weights(parts["network"], folder / "last.safetensors")
     if history[-1]["score"] >= max(entry["score"] for entry in history):
         save_weights(parts["network"], folder / "best.safetensors")
     (folder / "history.json").write_text(json.dumps(history, indent=1), encoding="utf-8")
-    state = {"format_version": FORMAT_VERSION, "recipe": asdict(recipe), "settings": settings, "history": history}
-    torch.save({**state, **{name: part.state_dict() for name, part in parts.items()}}, folder / "resume.partial")
     (folder / "resume.partial").replace(folder / "resume.pt")

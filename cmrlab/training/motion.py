@@ -11,7 +11,7 @@ from accelerate.utils import send_to_device
 from torch import nn
 
 from cmrlab.networks.motion import MotionNetwork
-from cmrlab.training.cohort import cohort_checksum
+from cmrlab.training.cache import Groups, draw_from
 from cmrlab.training.loop import Task
 from cmrlab.training.objectives import PaperLoss, TissueLoss, tracking_errors
 from cmrlab.training.samples import make_batch
@@ -22,7 +22,7 @@ ED, EMPTIEST = 0, 1  # a saved subject's first two rows
 
 def motion_task(
     network: MotionNetwork,
-    groups: Sequence[tuple[float, list[Path]]],
+    groups: Groups[Path],
     validation: Sequence[Path],
     loss: PaperLoss | TissueLoss,
     augment: bool = True,
@@ -31,11 +31,9 @@ def motion_task(
 
     The score is minus the mean of `tracking_errors` at end-systole, whatever the loss.
     """
-    shares = np.array([share for share, _ in groups])
 
     def draw_pair(rng: np.random.Generator) -> tuple[Path, int]:
-        subjects = groups[rng.choice(len(groups), p=shares / shares.sum())][1]
-        path, luck = subjects[rng.integers(len(subjects))], rng.random()
+        path, luck = draw_from(groups, rng), rng.random()
         # End-systole is the hardest frame, and ED against itself teaches the network to keep still.
         return path, ED if luck < 0.04 else EMPTIEST if luck < 0.4 else int(rng.integers(1, count_frames(path)))
 
@@ -50,5 +48,5 @@ def motion_task(
         lambda size, rng: make_batch(network, [draw_pair(rng) for _ in range(size)], rng if augment else None),
         lambda model, batch: loss(model(batch.ed, batch.frames), batch),
         score,
-        {"loss": repr(loss), "cohort": cohort_checksum(groups)},
+        {"loss": repr(loss), "augmentation": str(augment)},
     )

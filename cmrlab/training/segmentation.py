@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from cmrlab.geometry.filters import blur
 from cmrlab.geometry.grid import interpolate
 from cmrlab.measures.overlap import dice, segmentation_loss
 from cmrlab.networks.segmenter import CONTEXT_MM, PIXEL_MM, brightest, neighbours, standardise
-from cmrlab.training.cohort import OnDemand, cohort_checksum
+from cmrlab.training.cache import Groups, OnDemand, draw_from
 from cmrlab.training.loop import Task
 from cmrlab.training.subjects import MOST_FRAMES
 
@@ -60,7 +60,7 @@ def prepare_stacks(study: Study) -> dict[str, Tensor]:
     return {"images": sax.images[frames], "labels": labels, "voxel_to_world": sax.grid.voxel_to_world}
 
 
-def cached_segmentation_task(groups: Sequence[tuple[float, list[Path]]], validation: Sequence[Path]) -> Task:
+def cached_segmentation_task(groups: Groups[Path], validation: Sequence[Path]) -> Task:
     """`segmentation_task` for the files of `prepare_stacks`, each read only when it is drawn."""
 
     def read(path: Path, one_frame: bool) -> Cine:
@@ -71,17 +71,14 @@ def cached_segmentation_task(groups: Sequence[tuple[float, list[Path]]], validat
         return Cine.from_arrays(arrays["images"][frames], arrays["voxel_to_world"], labels)
 
     stacks = [(share, OnDemand(paths, lambda p: labelled_stacks(read(p, True))[0])) for share, paths in groups]
-    task = segmentation_task(stacks, OnDemand(validation, lambda path: read(path, False)))
-    return replace(task, settings={"cohort": cohort_checksum(groups)})
+    return segmentation_task(stacks, OnDemand(validation, lambda path: read(path, False)))
 
 
-def segmentation_task(groups: Sequence[tuple[float, Sequence[Stack]]], validation: Sequence[Cine]) -> Task:
+def segmentation_task(groups: Groups[Stack], validation: Sequence[Cine]) -> Task:
     """Train on groups of stacks, each drawn with its share; score by mean Dice on labelled cines."""
-    shares = np.array([share for share, _ in groups])
 
     def make_batch(size: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        chosen = [groups[index][1] for index in rng.choice(len(groups), size, p=shares / shares.sum())]
-        images, targets = zip(*[random_crop(group[rng.integers(len(group))], rng) for group in chosen])
+        images, targets = zip(*[random_crop(draw_from(groups, rng), rng) for _ in range(size)])
         return random_contrast(torch.stack(images), rng), torch.stack(targets)
 
     def score(network: nn.Module) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,15 +26,16 @@ MOST_FRAMES = 10
 POINTS = (2500, 1000, 1000, 1500)
 
 
-def prepare_subject(study: Study) -> dict[str, Tensor]:
+def prepare_subject(study: Study, segmenter: str | Path | None = None) -> dict[str, Tensor]:
     """Arrays in the coordinates of the heart's `Scene`. Those whose name starts with "frames." have a row for
     ED, one for end-systole, and more for other frames. With no labels but ED's, the segmenter's are the target.
     """
-    heart = find_start(study.views, "ed", study.ed, None)
+    heart = find_start(study.views, "ed", study.ed, segmenter)
     frames = _chosen_frames(study, heart)
     scene, to_scene = make_scene(heart, frames[1:]), world_to_scene(heart)
     meshes = heart.shape.meshes()
     arrays = {
+        "has_labels": torch.tensor(frames[1] in study.views["sax"].labels),
         "acquired": scene.acquired,
         "crossing": scene.crossing,
         "vertices": transform_points(to_scene, meshes["myocardium"].vertices),
@@ -112,6 +114,18 @@ def _tissue(
         arrays["frames.positions"] = transform_points(to_scene, positions)
         arrays["frames.normals"] = transform_vectors(to_scene, normals)
     return arrays
+
+
+def describe_labels(paths: Sequence[Path]) -> str:
+    """Says which labels saved subjects have, so that files which could not be read do not go unnoticed."""
+    stacks = long_axes = 0
+    for path in paths:
+        with safe_open(path, "pt") as file:
+            stacks += int(file.get_tensor("has_labels"))
+            long_axes += bool({f"frames.labels.{view}" for view in VIEWS[1:]} & set(file.keys()))
+    advice = " The segmenter labels other stacks. `cmrlab info SUBJECT` says why any file was left out."
+    counts = f"{stacks} have short-axis labels past ED, and {long_axes} have long-axis labels."
+    return counts + advice * (min(stacks, long_axes) < len(paths))
 
 
 def count_frames(path: Path) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from cmrlab.geometry.mesh import Mesh
 from cmrlab.geometry.raster import outline
 from cmrlab.tracking.heart import find_shape
 from cmrlab.tracking.shape import one_hot
-from cmrlab.training.cohort import folder_sources, phantom_split
+from cmrlab.training.cohort import folder_sources, phantom_split, used_subjects
 
 # biv-me's names for the points on the LV's wall. The septum's outer side is filed under the RV.
 WALL_POINTS = ("LV_ENDOCARDIAL", "LV_EPICARDIAL", "RV_SEPTUM")
@@ -39,22 +38,18 @@ class Case:
     surface: Mesh | Tensor | None  # the wall, or points on it; None for a phantom, whose truth moves any mesh
 
 
-def find_cases(data: str | Path, count: int | None = None, runs: Sequence[Path] = ()) -> Iterator[Case]:
+def find_cases(data: str | Path, count: int | None = None, weights: Sequence[Path] = ()) -> Iterator[Case]:
     """The cases in "phantoms", in biv-me's example folder, or in a folder of labelled subjects.
 
-    Subjects that the shipped weights were trained on are passed over, as are those that these `runs` used.
+    Subjects that the shipped weights were trained on are passed over, as are the `used_subjects` of `weights`.
     """
-    if count is not None and count < 1:
-        raise InputError(f"count must be at least 1; got {count}")
     folder = Path(data).expanduser()
     if (folder / "guidepoints").is_dir():
         yield guide_point_case(folder)
         return
     sources = phantom_split(0, 0, count or 20).test if str(data) == "phantoms" else folder_sources(folder)
     seen = {source.name for source in sources if source.acdc_number in TRAINED_ON}
-    for run in runs:
-        split = json.loads((run / "split.json").read_bytes())
-        seen |= {*split["train"], *split["validation"]} - {*split["test"]}
+    seen = seen.union(*map(used_subjects, weights))
     unseen = [source for source in sources if source.name not in seen]
     if not unseen:
         raise InputError(f"every subject in {folder} was trained on, so none can be scored")

@@ -6,36 +6,27 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from cmrlab.data.preprocessing import PAPER_LONG_AXES, PAPER_PIXEL_MM
-from cmrlab.data.study import MYOCARDIUM, Study
+from cmrlab.data.study import Study
 from cmrlab.errors import InputError, check_choice
-from cmrlab.geometry.mesh import Mesh
-from cmrlab.measures.overlap import dice
-from cmrlab.measures.surfaces import (
-    boundary_f_score,
-    distances_to_mesh,
-    hausdorff_distance,
-    surface_distance,
-    vertex_error,
-)
 from cmrlab.networks.checkpoints import network_name
+from cmrlab.networks.segmenter import Segmenter
 from cmrlab.tracking.baselines import check_installed
 from cmrlab.tracking.learned import NETWORKS
 from cmrlab.tracking.result import Tracking
 from cmrlab.tracking.track import METHODS, track
 from cmrlab.training.objectives import PaperLoss, TissueLoss
-from cmrlab.training.recipes import make_plan, train_plan
-from cmrlab.workflows.cases import Case, find_cases, wall_contours
+from cmrlab.training.recipes import make_plan
+from cmrlab.training.runs import train_plan
+from cmrlab.workflows.cases import Case, find_cases
+from cmrlab.workflows.scores import PAPER_VIEWS, score
 from cmrlab.workflows.tables import Table
 
-PAPER_VIEWS = ("sax", *PAPER_LONG_AXES)
 DEFAULT_METHODS = ("none", "ffd", "demons", "unet3d", "mesh-net", "fit")
 # For each ablation's rows: the views that the network reads, and its loss.
 ABLATIONS: dict[str, dict[str, tuple[tuple[str, ...], PaperLoss | TissueLoss]]] = {
@@ -52,8 +43,8 @@ ABLATIONS: dict[str, dict[str, tuple[tuple[str, ...], PaperLoss | TissueLoss]]] 
 }
 ABLATION_STEPS, ABLATION_PHANTOMS = 600, 100
 
-Contender = tuple[str, "Path | None"]  # a method, and any weights for it
 Observer = Callable[[str, Case, Tracking], None]
+Contender = Callable[[Case], tuple[Tracking, float]]  # `track_case` with its other arguments filled in
 
 
 def evaluate(
@@ -61,27 +52,33 @@ def evaluate(
     methods: Sequence[str] = DEFAULT_METHODS,
     weights: Sequence[str | Path] = (),
     count: int | None = None,
+    device: str | None = None,
     observer: Observer | None = None,
 ) -> Table:
     """The paper's Table 1. No tracker is given labels, and no motion is always the first row.
 
     data: "phantoms" for unseen ones, biv-me's example folder, or a folder of labelled subjects such as ACDC's.
-    weights: files of motion networks, each of which gets a row. While a file lies in its run's folder, the
-        subjects that it was trained or validated on are passed over.
+    weights: files of motion networks, which each get a row, and of at most one segmenter, which all rows use.
+        While a file lies in its run's folder, the subjects that it learnt from are passed over.
     count: at most this many subjects; by default 20 phantoms, or all of a folder.
     observer: is called with each row's name, each case and its tracking, to measure more.
     """
-    methods = [methods] if isinstance(methods, str) else methods
-    contenders: dict[str, Contender] = {method: (method, None) for method in ("none", *methods)}
-    for method in contenders:
-        check_choice("method", method, METHODS)
-        check_installed(method)
+    _check_count(count)
     paths = [Path(path).expanduser() for path in ([weights] if isinstance(weights, (str, Path)) else weights)]
-    contenders.update(
-        {f"{_method_of(path)}, weights {n}": (_method_of(path), path) for n, path in enumerate(paths, 1)}
-    )
-    runs = [path.parent for path in paths if (path.parent / "split.json").exists()]
-    return compare("Methods", contenders, find_cases(data, count, runs), observer)
+    segmenters = [path for path in paths if network_name(path) == Segmenter.__name__]
+    contenders: dict[str, Contender] = {}
+    for method in ("none", *([methods] if isinstance(methods, str) else methods)):
+        check_choice("method", method, METHODS)
+        try:
+            check_installed(method)
+        except InputError as error:
+            raise InputError(f"{error}; or leave it out of the methods") from error
+        contenders[method] = partial(track_case, method=method, weights=segmenters, device=device)
+    for number, path in enumerate((path for path in paths if path not in segmenters), start=1):
+        method = _method_of(path)
+        own = partial(track_case, method=method, weights=[path, *segmenters], device=device)
+        contenders[f"{method}, weights {number}"] = own
+    return compare("Methods", contenders, find_cases(data, count, paths), observer)
 
 
 def ablate(
@@ -89,22 +86,30 @@ def ablate(
     runs: str | Path,
     steps: int = ABLATION_STEPS,
     count: int | None = None,
+    device: str | None = None,
     phantoms: int = ABLATION_PHANTOMS,
 ) -> Table:
-    """The paper's Table 2, "views", or its Table 3, "losses", on unseen phantoms.
+    """The paper's Table 2, "views", or its Table 3, "losses", on ED and ES of unseen phantoms.
 
-    Each row is a `compact` network, trained from the same start on the same samples for `steps` steps. The
-    runs are kept in the folder `runs`, and resume or are reused.
+    Each row is a `compact` network, trained from the same start on the same pairs of frames for `steps`
+    steps. The runs are kept in the folder `runs`, and resume or are reused.
     """
     check_choice("table", table, ABLATIONS)
-    contenders: dict[str, Contender] = {"none": ("none", None)}
+    _check_count(count)
+    on_pairs = partial(track_case, device=device, whole_cycle=False)
+    contenders: dict[str, Contender] = {"none": partial(on_pairs, method="none")}
     for row, (views, loss) in ABLATIONS[table].items():
         terms = f"lambda{loss.lambda_:g}-beta{loss.beta:g}" if isinstance(loss, PaperLoss) else "tissue"
         folder = Path(runs).expanduser() / "-".join([*views, terms, f"{steps}steps"])
         plan = make_plan("quick", views=views, loss=loss, steps=steps, validate_every=200, phantoms=phantoms)
         train_plan(plan, folder, cache=folder.parent / "cache")
-        contenders[row] = ("mesh-net", folder / "last.safetensors")
+        contenders[row] = partial(on_pairs, method="mesh-net", weights=[folder / "last.safetensors"])
     return compare(table.capitalize(), contenders, find_cases("phantoms", count))
+
+
+def _check_count(count: int | None) -> None:
+    if count is not None and count < 1:
+        raise InputError(f"count must be at least 1; got {count}")
 
 
 def _method_of(weights: Path) -> str:
@@ -121,7 +126,7 @@ def compare(
     table = Table(title)
     for case in cases:
         try:
-            results = {row: track_case(case, *contender) for row, contender in contenders.items()}
+            results = {row: contender(case) for row, contender in contenders.items()}
         except InputError as error:
             tqdm.write(f"left out {case.name}: {error}", file=sys.stderr)
             continue
@@ -135,64 +140,20 @@ def compare(
     return table
 
 
-def track_case(case: Case, method: str, weights: Path | None = None) -> tuple[Tracking, float]:
+def track_case(
+    case: Case, method: str, weights: Sequence[Path] = (), device: str | None = None, whole_cycle: bool = True
+) -> tuple[Tracking, float]:
     """A tracking from the images alone, whose `es` is the case's, and the seconds from the scan to its meshes.
 
     FFD and demons register each frame on its own, and slowly, so they are given only ED and ES.
     """
     views = {name: replace(cine, labels={}) for name, cine in case.study.views.items()}
     blind = Study(views, case.ed, case.es)
-    if method in ("ffd", "demons"):
+    if method in ("ffd", "demons") or not whole_cycle:
         both, halves = views["sax"].phases[[case.ed, case.es]], torch.tensor([0, 0.5])
         pairs = {name: replace(c, images=c.images[c.frames_at(both)], phases=halves) for name, c in views.items()}
         blind = Study(pairs, 0, 1)
     start = time.perf_counter()
-    tracking = track(blind, method, weights=weights)
-    _ = tracking.surfaces
+    tracking = track(blind, method, weights=weights, device=device)
+    tracking.vertices.cpu()  # moves all meshes, and waits for a GPU
     return tracking, time.perf_counter() - start
-
-
-def surface_scores(tracking: Tracking, case: Case) -> dict[str, float]:
-    """The surface distance in mm and, where the true motion is known, the vertex error."""
-    wall = tracking.surfaces["myocardium"][tracking.es]
-    if truth := case.study.truth:
-        true = replace(wall, vertices=truth.move(tracking.vertices[tracking.ed], case.es))
-        error = float(vertex_error(wall.vertices, true.vertices))
-        return {"Surface": float(surface_distance(wall, true)), "Vertex": error}
-    if isinstance(case.surface, Mesh):
-        return {"Surface": float(surface_distance(wall, case.surface))}
-    return {} if case.surface is None else {"Surface": float(distances_to_mesh(case.surface, wall).mean())}
-
-
-def score(tracking: Tracking, case: Case) -> dict[str, float]:
-    """The metrics that the case's truth allows: distances in mm, and BoundF and the wall's Dice in %."""
-    scores, labels = surface_scores(tracking, case), case.study.views["sax"].labels
-    if case.ed in labels and case.es in labels:
-        carried = tracking.warp_labels(labels[case.ed], tracking.es)
-        scores["Dice"] = 100 * float(dice(carried, labels[case.es])[MYOCARDIUM - 1])
-
-    pairs = {}
-    for view in PAPER_VIEWS:
-        if any(map(len, case.contours.get(view, []))):
-            cine = case.study.views[view]
-            found = wall_contours(tracking.segmentation(tracking.es, cine), cine)
-            pairs[view.upper()] = [
-                pair for pair, seen in zip(zip(found, case.contours[view]), cine.acquired) if seen
-            ]
-    scores.update({f"HD {view}": _hausdorff(slices) for view, slices in pairs.items()})
-    scores.update({f"BoundF {view}": _boundary_f(slices, case) for view, slices in pairs.items()})
-    return scores
-
-
-def _hausdorff(slices: list[tuple[Tensor, Tensor]]) -> float:
-    """The mean over a basal, a middle and an apical slice. If the mesh misses one, its others stand in."""
-    anywhere = torch.cat([found for found, _ in slices])
-    known = [(found if len(found) else anywhere, true) for found, true in slices if len(true)]
-    return fmean(hausdorff_distance(*known[len(known) * quarter // 4]) for quarter in (1, 2, 3))
-
-
-def _boundary_f(slices: list[tuple[Tensor, Tensor]], case: Case) -> float:
-    """The mean over the slices where either has a contour. Guide points do not cover every slice."""
-    complete = not isinstance(case.surface, Tensor)
-    scored = [(found, true) for found, true in slices if len(true) or (complete and len(found))]
-    return 100 * fmean(boundary_f_score(found, true, PAPER_PIXEL_MM) for found, true in scored)

@@ -8,6 +8,8 @@ import torch
 
 import cmrlab
 from cmrlab import InputError
+from cmrlab.data.labels import renumber
+from cmrlab.measures.overlap import dice
 from tests.helpers import write_nifti
 
 
@@ -150,3 +152,11 @@ def test_a_users_own_files_are_never_taken_for_a_result(tmp_path, pair):
     (tmp_path / "sax_labels.nii.gz").write_text("a week of contouring")
     with pytest.raises(InputError, match="other files"):
         pair.save(tmp_path, overwrite=True)
+
+
+def test_a_long_axis_may_be_labelled_with_its_wall_alone_but_not_with_an_atrium(short_study):
+    labels = short_study.views["2ch"].labels[0]
+    found = renumber({0: 5.0 * (labels == 2)}, "the file")[0]
+    assert dice(found, labels)[1:].min() > 0.97
+    with pytest.raises(cmrlab.InputError, match="solid"):
+        renumber({0: 1.0 * (labels == 3)}, "the file")

@@ -16,8 +16,9 @@ from cmrlab.cli import main
 from cmrlab.geometry.grid import sample
 from cmrlab.networks.compact import REGIONS, CompactNet
 from cmrlab.tracking.learned import load_network
-from cmrlab.training import recipes
-from cmrlab.training.cohort import cache_subjects, folder_sources, folder_split, phantom_split
+from cmrlab.training import runs
+from cmrlab.training.cache import cache_subjects
+from cmrlab.training.cohort import folder_sources, folder_split, phantom_split, used_subjects
 from cmrlab.training.objectives import PaperLoss, TissueLoss, label_error
 from cmrlab.training.samples import make_batch
 from cmrlab.viz.plots import plot_history
@@ -94,7 +95,7 @@ def test_a_biobank_folder_trains_a_network_that_track_loads(biobank, cache, pair
     assert history[-1]["score"] > history[0]["score"]
     tracking = cmrlab.track(pair, "mesh-net", weights=tmp_path / "best.safetensors")
     assert tracking.field.displacements.any() and tracking.vertices.isfinite().all()
-    assert [len(part) for part in json.loads((tmp_path / "split.json").read_bytes()).values()] == [2, 1, 1]
+    assert [len(part) for part in json.loads((tmp_path / "split.json").read_bytes()).values()] == [2, 1, 1, 0]
     assert len(plot_history(tmp_path).axes[1].lines[0].get_xdata()) == 6
     with pytest.raises(cmrlab.InputError, match="another loss"):
         other = PaperLoss(tau=2)
@@ -121,13 +122,42 @@ def test_the_segmenter_is_fine_tuned_from_the_shipped_weights(biobank, cache, pa
     assert json.loads((tmp_path / "history.json").read_bytes())[0]["score"] > 0.8
     assert cmrlab.track(pair, "none", weights=tmp_path / "best.safetensors").summary()["edv_ml"] > 80
 
+    plan = cmrlab.make_plan(steps=1, subjects=1, segmenter=tmp_path / "best.safetensors")
+    before = set(cache.iterdir())
+    cmrlab.train_plan(plan, tmp_path / "motion", biobank, cache)
+    assert len(set(cache.iterdir()) - before) == 2
+    assert len(cmrlab.evaluate(biobank, [], tmp_path / "best.safetensors")["none"]) == 1
+
 
 def test_the_grid_search_tries_every_setting(cache, tmp_path, monkeypatch):
-    assert np.prod([len(values) for values in recipes.PAPER_GRID.values()]) == 18
-    monkeypatch.setattr(recipes, "PAPER_GRID", {"lambda_": (100,), "beta": (100, 300), "tau": (2,)})
-    scores = recipes.grid_search(cmrlab.make_plan(loss="paper", steps=2, phantoms=1), tmp_path, cache=cache)
+    assert np.prod([len(values) for values in runs.PAPER_GRID.values()]) == 18
+    monkeypatch.setattr(runs, "PAPER_GRID", {"lambda_": (100,), "beta": (100, 300), "tau": (2,)})
+    scores = runs.grid_search(cmrlab.make_plan(loss="paper", steps=2, phantoms=1), tmp_path, cache=cache)
     assert set(scores) == {"lambda100-beta100-tau2", "lambda100-beta300-tau2"}
     assert next(iter(scores.values())) == max(scores.values()) > min(scores.values())
+
+
+def test_a_run_says_which_labels_it_has_resumes_on_a_copy_and_hands_on_its_subjects(biobank, tmp_path, capsys):
+    shutil.copytree(biobank, tmp_path / "data", ignore=shutil.ignore_patterns("seg_la*"))
+    plan, first = cmrlab.make_plan(steps=1), tmp_path / "first"
+    history = cmrlab.train_plan(plan, first, tmp_path / "data")
+    assert "2 scans. 2 have short-axis labels past ED, and 0 have long-axis" in capsys.readouterr().out
+
+    (tmp_path / "data").rename(tmp_path / "moved")
+    for subject in (tmp_path / "moved").iterdir():
+        (subject / ".DS_Store").touch()
+        (subject / "sa.nii.gz").touch()
+    assert cmrlab.train_plan(plan, first, tmp_path / "moved") == history
+    with pytest.raises(cmrlab.InputError, match="another start"):
+        cmrlab.train_plan(replace(plan, start="shipped"), first, tmp_path / "moved")
+
+    tuning = cmrlab.make_plan(steps=1, subjects=1, start=first / "best.safetensors")
+    cmrlab.train_plan(tuning, tmp_path / "second", tmp_path / "moved", first / "cache")
+    assert (
+        used_subjects(tmp_path / "second" / "best.safetensors")
+        == used_subjects(first / "best.safetensors")
+        != set()
+    )
 
 
 def command(biobank, cache, folder, *launcher):
@@ -198,6 +228,8 @@ def test_torchrun_trains_the_hybrid_network_from_an_empty_cache(biobank, tmp_pat
         (["--recipe=long"], "recipe must be"),
         (["--network=segmenter", "--recipe=paper"], "segmenter's recipe"),
         (["--steps=0"], "steps must be above 0"),
+        (["--seed=-1"], "seed must be"),
+        (["--segmenter=nowhere"], "cannot read"),
         (["--epochs=0"], "epochs must be above 0"),
         (["--steps=3", "--epochs=2"], "not both"),
         (["--views=2ch"], "must include 'sax'"),

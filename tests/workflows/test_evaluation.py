@@ -10,6 +10,7 @@ from cmrlab.cli import main
 from cmrlab.networks.checkpoints import SHIPPED
 from cmrlab.workflows import evaluation
 from cmrlab.workflows.cases import find_cases, labelled_case
+from cmrlab.workflows.scores import score
 from cmrlab.workflows.tables import Table
 
 
@@ -34,7 +35,7 @@ def test_the_true_motion_scores_best_and_trackers_see_no_truth(short_study, monk
     grid = still.views["sax"].grid.box_around(still.vertices[0], 30, 2.0)
     true = torch.stack([short_study.truth.move(grid.points(), frame) - grid.points() for frame in range(6)])
     perfect = replace(still, field=cmrlab.MotionField(true.movedim(-1, 1), grid))
-    best, worst = evaluation.score(perfect, case), evaluation.score(still, case)
+    best, worst = score(perfect, case), score(still, case)
     assert best["Surface"] < best["Vertex"] < 0.1 and worst["Vertex"] > 5
     for view in ("SAX", "2CH", "4CH"):
         assert best[f"HD {view}"] < 0.5 * worst[f"HD {view}"] and best[f"BoundF {view}"] > 90
@@ -52,7 +53,9 @@ def test_a_runs_own_subjects_and_unlabelled_ones_are_not_scored(biobank, tmp_pat
     shutil.copytree(biobank, tmp_path / "data")
     (tmp_path / "data" / "1003" / "seg_sa.nii.gz").unlink()
     weights = shutil.copy(SHIPPED / "unet3d.safetensors", tmp_path / "best.safetensors")
-    (tmp_path / "split.json").write_text(json.dumps({"train": ["1000"], "validation": ["1001"], "test": ["1002"]}))
+    (tmp_path / "split.json").write_text(
+        json.dumps({"train": ["1000"], "validation": ["1001"], "test": ["1000", "1002"], "earlier": []})
+    )
     table = cmrlab.evaluate(tmp_path / "data", [], [weights])
     assert "left out 1003" in capsys.readouterr().err and len(table["none"]) == 1
     assert table.mean("unet3d, weights 1", "HD 4CH") < table.mean("none", "HD 4CH")
