@@ -11,10 +11,19 @@ from torch import Tensor, nn
 
 from cmrlab.geometry.grid import Grid, sample
 from cmrlab.networks.motion import MotionNetwork, SplineHead, UNet, Views, exact
+from cmrlab.networks.planes import (
+    LIFTED,
+    PIXEL_MM,
+    SCALARS,
+    VECTORS,
+    lift,
+    match_planes,
+    plane_points,
+    warp_planes,
+)
 from cmrlab.networks.speed import channels_last
 
-VOXEL_MM = (3.0, 3.0, 6.0)
-PIXEL_MM = VOXEL_MM[0] / 2
+VOXEL_MM = (2 * PIXEL_MM, 2 * PIXEL_MM, 4 * PIXEL_MM)
 SIDE_MULTIPLE_MM = 24
 DISTANCE_UNIT_MM = 8.0
 # The short axis's channels: each voxel's 2 x 2 pixels, and its distances to the segmenter's three regions. The
@@ -25,7 +34,6 @@ SEARCHES = (
     (4.0, [(0, descent) for descent in range(0, 13, 2)]),
     (1.0, [(0, 0), (-1, 0), (1, 0), *((0, descent) for descent in (-3, -1, 1, 3))]),
 )
-SCALARS, VECTORS = 12, 4  # the features that a long axis hands to the 3D network
 
 
 class EncodedEd(NamedTuple):
@@ -64,7 +72,7 @@ class CompactNet(MotionNetwork):
         grid = Grid.centred((0, 0, 0), ed.sax.shape[2:], VOXEL_MM)
         with exact(ed.sax):
             pulls, edges = _surface_pulls(ed.sax[:, REGIONS] * DISTANCE_UNIT_MM), _edge_pulls(ed.sax[:, IMAGE])
-            cut = sample(ed.sax[:, REGIONS], grid, _plane_points(ed, 2)).movedim(-1, 2)
+            cut = sample(ed.sax[:, REGIONS], grid, plane_points(ed, 2)).movedim(-1, 2)
         planes = torch.cat([F.pixel_unshuffle(2 * ed.long_axes[:, :, None] - 1, 2), cut], dim=2)
         long_axes = self.long_axis_encoder(channels_last(planes.flatten(0, 1))).unflatten(0, planes.shape[:2])
         fine = self.fine_encoder(channels_last(ed.sax))
@@ -92,7 +100,7 @@ class Stage(nn.Module):
         self.compare_planes = nn.Conv2d(8 + len(shifts) - 1, 16, 3, padding=1)
         self.plane_stem = nn.Sequential(nn.ReLU(), nn.Conv2d(16, 32, 4, 2, padding=1))
         self.plane_body = nn.Sequential(UNet(2, (32, 48, 64)), nn.ReLU(), nn.Conv2d(32, SCALARS + VECTORS, 1))
-        self.place = nn.Conv3d(SCALARS + 2 * VECTORS + 4, widths[0], 1)
+        self.place = nn.Conv3d(LIFTED, widths[0], 1)
         self.body = UNet(3, widths)
         self.head = SplineHead(widths[0], typical_mm)
 
@@ -107,9 +115,9 @@ class Stage(nn.Module):
         present = seen.planes.flatten(2).any(dim=2)
         pictures = ed.views.long_axes.expand_as(seen.long_axes)[present], seen.long_axes[present]
         planes = ed.long_axes.expand(len(present), -1, -1, -1, -1)[present]
-        planes = planes + self.compare_planes(channels_last(_match(*pictures, self.shifts)))
+        planes = planes + self.compare_planes(channels_last(match_planes(*pictures, self.shifts)))
         planes = self.plane_body(self.plane_stem(planes))
-        features = self.body(features + self.place(_lift(planes, seen, present, features.shape[2:])))
+        features = self.body(features + self.place(lift(planes, seen, present, features.shape[2:])))
         return features, self.head(features)
 
 
@@ -136,67 +144,8 @@ def _halving(inputs: int, outputs: int) -> nn.Conv3d:
     return nn.Conv3d(inputs, outputs, (4, 4, 1), (2, 2, 1), padding=(1, 1, 0))
 
 
-def _match(ed: Tensor, seen: Tensor, shifts: Sequence[tuple[int, int]]) -> Tensor:
-    """Compare pictures (plane, i, j), and return channels at half the size.
-
-    They hold the frame, its change, and how much worse than the first each other shift would fit. That
-    last depends little on what the tissue looks like, so it carries over from phantoms to real scans.
-    """
-
-    def blocks(images: Tensor) -> Tensor:  # each 2 x 2 pixels along a new third axis
-        return images.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 1, 3, 5, 2, 4).flatten(2, 3)
-
-    misfits = torch.stack([seen.roll((-i, -j), dims=(1, 2)) - ed for i, j in shifts], dim=1).abs_().clamp_(max=0.4)
-    misfits = blocks(misfits).sum(dim=2)
-    pictures = blocks(torch.stack([2 * seen - 1, 3 * (seen - ed)], dim=1)).flatten(1, 2)
-    return torch.cat([pictures, 4 * (misfits[:, 1:] - misfits[:, :1])], dim=1)
-
-
-def _plane_grid(views: Views, step: int) -> Grid:
-    """A long axis's pixels, merged `step` by `step`, in its own millimetres."""
-    return Grid.centred((0, 0, 0), (*(side // step for side in views.long_axes.shape[2:]), 1), step * PIXEL_MM)
-
-
-def _plane_points(views: Views, step: int) -> Tensor:
-    """(n, view, i, j, 3): where those pixels lie in the box."""
-    own = _plane_grid(views, step).points(views.planes.device)[:, :, 0]
-    return own @ views.planes[:, :, None, :, :3].mT + views.planes[:, :, None, None, :, 3]
-
-
 def _pull_back(frames: Views, field: Tensor, grid: Grid) -> Views:
     """The frames as they look from ED through `field`. If it were right, they would look like ED."""
     with exact(field):
         sax = sample(frames.sax, grid, grid.points(field.device) + field.movedim(1, -1)).movedim(-1, 1)
-        in_plane = sample(field, grid, _plane_points(frames, 2)) @ frames.planes[:, :, None, :, :3]
-        shifts = F.interpolate(in_plane.flatten(0, 1).movedim(-1, 1), scale_factor=2.0, mode="bilinear")
-        pixels = _plane_grid(frames, 1)
-        points = pixels.points(field.device)[:, :, 0] + shifts.movedim(1, -1)
-        long_axes = sample(frames.long_axes.flatten(0, 1)[:, None, :, :, None], pixels, points)
-    return Views(sax, long_axes.reshape(frames.long_axes.shape), frames.planes)
-
-
-def _lift(features: Tensor, views: Views, present: Tensor, shape: Sequence[int]) -> Tensor:
-    """Place the long axes' features (plane, channel, i, j) in the 6 mm voxels that their planes pass through.
-
-    Each voxel takes the mean of its nearest pixel in each plane, weighted by how near that plane is.
-    """
-    with exact(features):
-        planes, pixels = views.planes[present], _plane_grid(views, 4)
-        voxels = Grid.centred((0, 0, 0), shape, 4 * PIXEL_MM).points(planes.device).flatten(0, 2)
-        own = pixels.to_voxel(voxels @ planes[:, :, :3] - planes[:, None, :, 3] @ planes[:, :, :3])
-        plane, voxel = (own[..., 2].abs() < 3).nonzero().T
-        i, j, k = own[plane, voxel].T
-        i, j = i.round().long().clamp(0, pixels.shape[0] - 1), j.round().long().clamp(0, pixels.shape[1] - 1)
-        weights = torch.exp(-0.4 * k**2)
-
-        # Some features stand for motion across the picture, so they turn with the plane.
-        scalars, vectors = features.float().movedim(1, -1).split([SCALARS, VECTORS], dim=-1)
-        x, y = (planes[:, axis, 0, None, None, None].expand(*scalars.shape[:3], 1) for axis in (0, 1))
-        table = torch.cat([scalars, x * vectors, y * vectors, x * x, x * y, y * y, torch.ones_like(x)], dim=-1)
-
-        rows = present.nonzero()[plane, 0] * len(voxels) + voxel
-        totals = weights.new_full((len(present) * len(voxels),), 0.3).index_add_(0, rows, weights)
-        values = table.flatten(0, 2).index_select(0, (plane * pixels.shape[0] + i) * pixels.shape[1] + j)
-        placed = values.new_zeros(len(totals), table.shape[-1])
-        placed.index_add_(0, rows, values * (weights / totals[rows])[:, None])
-        return placed.reshape(len(present), *shape, -1).movedim(-1, 1)
+        return Views(sax, warp_planes(frames, field, grid), frames.planes)

@@ -13,8 +13,9 @@ from cmrlab.data.preprocessing import Volume, between_slices, resample_plane, re
 from cmrlab.data.study import VIEWS
 from cmrlab.geometry.grid import Grid
 from cmrlab.networks import hybrid
-from cmrlab.networks.compact import DISTANCE_UNIT_MM, PIXEL_MM, VOXEL_MM
+from cmrlab.networks.compact import DISTANCE_UNIT_MM, VOXEL_MM
 from cmrlab.networks.motion import MotionNetwork, Views
+from cmrlab.networks.planes import PIXEL_MM
 from cmrlab.tracking.scene import Scene
 from cmrlab.tracking.shape import close_ends
 

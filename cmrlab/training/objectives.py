@@ -93,7 +93,10 @@ def tracking_errors(fields: list[Tensor], batch: Batch, chosen: slice = slice(No
 
 
 def motion_error(moved: Tensor, true: Tensor, normals: Tensor) -> Tensor:
-    """The mean miss of points (..., n, 3) in mm. Across a surface, where it shows, it counts three times."""
+    """The mean miss of points (..., n, 3) in mm. Across a surface, where it shows, it counts thrice.
+
+    The constants under the roots round off the corner at zero, where a length has no gradient.
+    """
     miss = moved - true
     across = (miss * normals).sum(dim=-1)
     return (0.5 * (miss.square().sum(dim=-1) + 0.01).sqrt() + (across.square() + 0.003).sqrt()).mean(dim=-1)

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from benchmarks.plain import plain_forward
-from cmrlab.networks.compact import SCALARS, VECTORS, CompactNet, _lift
+from cmrlab.networks.compact import CompactNet
 from cmrlab.networks.hybrid import PaperNet
 from cmrlab.networks.motion import Views
+from cmrlab.networks.planes import SCALARS, VECTORS, lift
 from cmrlab.networks.speed import for_inference
 from cmrlab.networks.unet3d import UNet3d
 
@@ -76,7 +77,7 @@ def test_every_weight_gets_a_gradient_when_all_long_axes_are_missing():
 def test_long_axis_features_land_where_their_plane_lies():
     views, features = compact_views(1), torch.zeros(1, SCALARS + VECTORS, 12, 8)
     features[0, 0, 3, 6] = 1  # 15 mm before the middle along x, and 15 mm past it along z
-    placed = _lift(features, views, views.planes.flatten(2).any(dim=2), (8, 12, 8))[0, 0]
+    placed = lift(features, views, views.planes.flatten(2).any(dim=2), (8, 12, 8))[0, 0]
     brightest = (placed == placed.max()).nonzero()[0]
     assert ((brightest - torch.tensor([3.5, 5.5, 3.5])) * 6).tolist() == [-15, 9, 15]
     assert not placed[:, :4].any()

@@ -9,6 +9,7 @@ import cmrlab
 from cmrlab.data.study import LV, MYOCARDIUM, RV
 from cmrlab.simulation.anatomy import KINDS, make_anatomy
 from cmrlab.simulation.motion import HeartMotion, end_systolic_frame, make_shapes
+from cmrlab.simulation.phantom import training_phantom
 
 
 def motion(kind, seed):
@@ -130,3 +131,13 @@ def test_truth_takes_arrays_and_tensors(study):
 def test_bad_arguments_are_named(arguments):
     with pytest.raises(cmrlab.InputError, match=next(iter(arguments))):
         cmrlab.phantom(**arguments)
+
+
+def test_a_tilted_training_phantom_moves_back_exactly_and_matches_its_labels():
+    study = training_phantom(1, frames=2)
+    sax, truth = study.views["sax"], study.truth
+    assert truth.shapes[1].tilt.norm() > 0.005
+    wall = (sax.grid.points() + truth.shifts["sax"])[sax.labels[1] == 2]
+    at_ed = truth.move_back(wall, 1)
+    assert (truth.move(at_ed, 1) - wall).norm(dim=1).max() < 0.01
+    assert (truth.labels(at_ed) == 2).float().mean() > 0.99

@@ -8,6 +8,7 @@ import cmrlab
 from cmrlab.networks.checkpoints import load_weights
 from cmrlab.networks.segmenter import Segmenter
 from cmrlab.training.loop import Recipe
+from cmrlab.training.muon import orthogonalise
 from cmrlab.training.segmentation import labelled_stacks, random_crop, segmentation_task
 
 RECIPE = Recipe(steps=6, batch_size=2, learning_rate=1e-2, validate_every=2)
@@ -53,8 +54,33 @@ def test_an_interrupted_run_resumes_exactly(task, tmp_path):
         cmrlab.train(resumed, task, replace(RECIPE, steps=8), tmp_path / "cut")
 
 
+def test_a_run_saved_without_the_later_recipe_fields_resumes(task, tmp_path):
+    history = cmrlab.train(small_network(), task, RECIPE, tmp_path)
+    state = torch.load(tmp_path / "resume.pt", weights_only=True)
+    state["recipe"] = dict(list(state["recipe"].items())[:7])
+    torch.save(
+        {name: state[name] for name in ("network", "optimizer", "recipe", "history")}, tmp_path / "resume.pt"
+    )
+    assert cmrlab.train(small_network(), task, RECIPE, tmp_path) == history
+
+    (tmp_path / "resume.pt").unlink()
+    with pytest.raises(cmrlab.InputError, match="holds weights"):
+        cmrlab.train(small_network(), task, RECIPE, tmp_path)
+
+
+def test_a_rate_that_blows_up_the_weights_is_named_as_the_cause(task, tmp_path):
+    with pytest.raises(FloatingPointError, match="lower the learning rate"):
+        cmrlab.train(small_network(), task, replace(RECIPE, learning_rate=1e30), tmp_path)
+
+
+def test_muons_steps_have_singular_values_near_one():
+    matrix = torch.randn(90, 20) * torch.logspace(-1.5, 0, 20)
+    values = torch.linalg.svdvals(orthogonalise(matrix))
+    assert values.min() > 0.6 and values.max() < 1.25 and (orthogonalise(matrix) * matrix).sum() > 0
+
+
 def test_a_nan_loss_stops_and_keeps_the_last_checkpoint(task, tmp_path):
-    with pytest.raises(FloatingPointError, match="nan at step 3"):
+    with pytest.raises(FloatingPointError, match="nan at step 3: the weights are sound"):
         cmrlab.train(small_network(), failing_at(task, 3, lambda: torch.tensor(torch.nan)), RECIPE, tmp_path)
     assert all(p.isfinite().all() for p in load_weights(Segmenter, tmp_path / "last.safetensors").parameters())
 
