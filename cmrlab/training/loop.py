@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from accelerate.utils import send_to_device
+from accelerate.utils import patch_environment, send_to_device
 from torch import Tensor, nn
 from tqdm.auto import trange
 
@@ -76,7 +76,9 @@ def start_accelerator(mixed_precision: str = "no") -> Accelerator:
     if mixed_precision == "auto":
         mixed_precision = "bf16" if has_fast_bfloat16(device) else "no"
     AcceleratorState._reset_state()  # or the first run in a notebook would fix the precision of all later ones
-    return Accelerator(mixed_precision=mixed_precision, cpu=device.type == "cpu")
+    # Left to choose a CPU for each process, accelerate calls a function that torch 2.0 lacks.
+    with patch_environment(**({"accelerate_torch_device": "cpu"} if device.type == "cpu" else {})):
+        return Accelerator(mixed_precision=mixed_precision, cpu=device.type == "cpu")
 
 
 def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) -> History:
