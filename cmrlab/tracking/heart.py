@@ -17,7 +17,7 @@ from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.grid import Grid, sample
 from cmrlab.measures.overlap import dice
 from cmrlab.tracking.mitral import mitral_plane
-from cmrlab.tracking.shape import HeartShape, one_hot, regions
+from cmrlab.tracking.shape import HeartShape, one_hot, regions, without_basal_fragment
 
 CROP_MM = 160
 CROP_MARGIN_MM = 10
@@ -105,6 +105,7 @@ def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str
 def find_shape(classes: Tensor, grid: Grid, views: dict[str, Cine], frame: int) -> tuple[HeartShape, bool]:
     """The shape in one frame's class probabilities (4, i, j, k), and whether long axes show its base."""
     distances, sign = signed_distance(regions(classes), grid), apex_sign(segmentation.most_likely(classes))
+    distances = without_basal_fragment(distances, sign)
     long_axes = [cine for name, cine in views.items() if name != "sax"]
     base, base_is_seen = mitral_plane(distances, grid, sign, long_axes, views["sax"].phases[frame])
     return HeartShape(distances, grid, sign, base), base_is_seen

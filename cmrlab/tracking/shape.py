@@ -21,6 +21,7 @@ WALL_VERTICES = 20_000
 COARSE_MM = 3.0
 THINNEST_WALL_MM = 2.8  # closes the ring where the outflow tract opens it
 THINNEST_APEX_MM = 4.5
+SMALLEST_BASAL_SHARE = 0.4  # of the next slice's cavity
 
 
 def regions(probabilities: Tensor) -> Tensor:
@@ -40,6 +41,19 @@ def one_hot(labels: Tensor) -> Tensor:
 def round_off(distances: Tensor) -> Tensor:
     """Smooth the pixels' corners out of in-plane distances (..., i, j, k)."""
     return blur(distances, (1.1, 1.1, 0))
+
+
+def without_basal_fragment(distances: Tensor, apex_sign: int) -> Tensor:
+    """Clear the LV from the basal slice of distances (region, i, j, k), if it shows only a scrap of the cavity.
+
+    Interpolating toward that scrap would narrow the cavity to a dome, and put a lid of wall over the valve.
+    """
+    areas = (distances[0] < 0).sum(dim=(0, 1))
+    first, second, *_ = slices_with(distances[0] < 0).tolist()[::apex_sign] * 2
+    if areas[first] < SMALLEST_BASAL_SHARE * areas[second]:
+        distances = distances.clone()
+        distances[:2, :, :, slice(first + 1) if apex_sign > 0 else slice(first, None)] = REACH_MM
+    return distances
 
 
 def close_ends(distances: Tensor, grid: Grid) -> tuple[Tensor, Grid]:

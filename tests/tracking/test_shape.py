@@ -7,6 +7,8 @@ import torch.nn.functional as F
 import cmrlab
 from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.mesh import BASE, ENDOCARDIUM, EPICARDIUM
+from cmrlab.geometry.raster import cut_mask
+from cmrlab.tracking.heart import find_shape
 from cmrlab.tracking.mitral import mitral_plane
 from cmrlab.tracking.shape import HeartShape, one_hot, regions
 from tests.helpers import oblique_grid
@@ -60,3 +62,16 @@ def test_a_hole_in_the_wall_is_closed(pair):
     study = cmrlab.Study.from_arrays(sax.images, sax.grid.voxel_to_world, {0: labels})
     wall = cmrlab.track(study, "none").ed_surfaces["myocardium"]
     assert wall.is_watertight() and len(wall.vertices) - len(wall.faces) // 2 == 2  # a sphere's topology
+
+
+@pytest.mark.parametrize("apex_sign", [1, -1])
+def test_a_scrap_of_cavity_on_the_basal_slice_puts_no_lid_on_the_wall(apex_sign):
+    grid = oblique_grid(shape=(64, 60, 9), spacing=(1.5, 1.5, 10))
+    offsets = grid.points() - grid.centre
+    radii = (offsets - (offsets @ grid.normal)[..., None] * grid.normal).norm(dim=-1)
+    cavity = torch.tensor([0, 9, 26, 26, 25, 23, 19, 12, 0][::apex_sign])
+    labels = torch.where(radii < cavity, 3, 2 * ((radii < cavity + 8) & (cavity > 0)))
+    cine = cmrlab.Cine.from_arrays(torch.zeros(2, *grid.shape), grid.voxel_to_world)
+    shape, _ = find_shape(one_hot(labels), grid, {"sax": cine}, 0)
+    on_axis = cut_mask(shape.meshes()["myocardium"], grid.subgrid((31.5, 29.5, 0), (1, 1, 90), (1, 1, 0.1)))
+    assert on_axis[0, 0].diff().sum() == 2  # the axis passes through the apex alone
