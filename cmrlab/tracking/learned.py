@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm.auto import trange
 
 from cmrlab.geometry.field import MotionField
 from cmrlab.geometry.filters import along
@@ -17,16 +19,18 @@ from cmrlab.geometry.grid import transform_points
 from cmrlab.networks.checkpoints import SHIPPED, load_weights
 from cmrlab.networks.compact import SIDE_MULTIPLE_MM, CompactNet
 from cmrlab.networks.hybrid import PaperNet
-from cmrlab.networks.motion import MotionNetwork
+from cmrlab.networks.motion import MotionNetwork, Views
 from cmrlab.networks.speed import for_inference, has_fast_bfloat16
 from cmrlab.networks.unet3d import UNet3d
 from cmrlab.tracking.heart import Heart
 from cmrlab.tracking.inputs import BOX_MM, read_scene
-from cmrlab.tracking.scene import make_scene, world_to_scene
+from cmrlab.tracking.scene import Scene, make_scene, world_to_scene
 
 # The networks that each method can run. The first has shipped weights, named after the method.
 NETWORKS: dict[str, tuple[type[MotionNetwork], ...]] = {"mesh-net": (CompactNet, PaperNet), "unet3d": (UNet3d,)}
-SMOOTHING_CYCLES = 0.025  # the standard deviation of the blur in time
+SMOOTHING_CYCLES = 0.045  # the standard deviation of the blur in time
+LONG_CYCLE_FRAMES = 20
+MIRROR = torch.tensor([1.0, -1, 1, 1], dtype=torch.float64).diag()
 
 
 def load_network(method: str, weights: str | Path | None, device: torch.device) -> MotionNetwork:
@@ -40,27 +44,43 @@ def _shipped_network(method: str, device: torch.device) -> MotionNetwork:
     return load_network(method, SHIPPED / f"{method}.safetensors", device)
 
 
-@torch.no_grad()
 def network_motion(heart: Heart, network: MotionNetwork) -> MotionField:
-    """Encode ED once, and run the network on every other frame."""
-    phases, device = heart.views["sax"].phases, heart.probabilities.device
-    moving = [frame for frame in range(len(phases)) if frame != heart.ed]
-    scene, box_mm, to_world = make_scene(heart, moving), _box_mm(heart), world_to_scene(heart).inverse()
-    # The paper's network is so large that one frame fills the processor, and so deep that bfloat16 would show.
-    is_small = not isinstance(network, PaperNet)
-    per_call, rounds = 4 if is_small else 1, is_small and has_fast_bfloat16(device)
-    precision = torch.autocast(device.type, torch.bfloat16) if rounds else nullcontext()
+    """Run the network from ED to every other frame.
 
-    ed, grid = read_scene(network, scene[:1], box_mm)
-    with precision:
-        encoded_ed = network.encode_ed(ed)
-    displacements = ed.sax.new_zeros(len(phases), 3, *grid.shape)
-    for start in tqdm(range(0, len(moving), per_call), desc="tracking", delay=1.5, leave=False):
-        frames, _ = read_scene(network, scene[1 + start : 1 + start + per_call], box_mm)
-        with precision:
-            fields = network.motion(encoded_ed, frames)[-1]
-        displacements[moving[start : start + per_call]] = along(to_world[:3, :3], fields, 1)
+    The small networks learn from mirrored hearts too, and the mean of their two answers is better than either.
+    In a long cycle the frames take turns at being mirrored, so smoothing in time averages them for free.
+    """
+    phases, to_world = heart.views["sax"].phases, world_to_scene(heart).inverse()
+    moving = [frame for frame in range(len(phases)) if frame != heart.ed]
+    scene, box_mm = make_scene(heart, moving), _box_mm(heart)
+    grid = read_scene(network, scene[:1], box_mm)[1]
+    mirrors = [False] if isinstance(network, PaperNet) else [False, True]
+    turns = len(mirrors) if len(phases) >= LONG_CYCLE_FRAMES else 1
+
+    displacements = heart.probabilities.new_zeros(len(phases), 3, *grid.shape)
+    for mirrored in mirrors:
+        own, first = scene.moved(MIRROR) if mirrored else scene, mirrored % turns
+        rotation = (to_world @ MIRROR if mirrored else to_world)[:3, :3]
+        for frame, field in zip(moving[first::turns], _fields(network, own[:1], own[1 + first :: turns], box_mm)):
+            displacements[frame] += along(rotation, field.flip(2) if mirrored else field, 0) * turns / len(mirrors)
     return MotionField(_steadied(displacements, phases, heart.ed), grid.moved(to_world))
+
+
+@torch.no_grad()
+def _fields(network: MotionNetwork, ed: Scene, frames: Scene, box_mm: list[int]) -> Iterator[Tensor]:
+    """Encode ED once, and yield each frame's field (3, i, j, k) along the scene's axes."""
+    # The paper's network is so large that one frame fills the processor, and so deep that bfloat16 would show.
+    is_small, device = not isinstance(network, PaperNet), frames.regions.values.device
+    per_call, rounds = 4 if is_small else 1, is_small and has_fast_bfloat16(device)
+
+    def run(function: Callable[[Views], Any], scene: Scene) -> Any:
+        views, _ = read_scene(network, scene, box_mm)
+        with torch.autocast(device.type, torch.bfloat16) if rounds else nullcontext():
+            return function(views)
+
+    motion = partial(network.motion, run(network.encode_ed, ed))
+    for start in trange(0, len(frames.regions.values), per_call, desc="tracking", delay=1.5, leave=False):
+        yield from run(motion, frames[start : start + per_call])[-1]
 
 
 def _box_mm(heart: Heart) -> list[int]:

@@ -10,6 +10,7 @@ import torch
 from accelerate.utils import send_to_device
 from torch import nn
 
+from cmrlab.networks.hybrid import PaperNet
 from cmrlab.networks.motion import MotionNetwork
 from cmrlab.training.cache import Groups, draw_from
 from cmrlab.training.loop import Task
@@ -25,12 +26,14 @@ def motion_task(
     groups: Groups[Path],
     validation: Sequence[Path],
     loss: PaperLoss | TissueLoss,
-    augment: bool = True,
 ) -> Task:
     """Train on groups of saved subjects, each drawn with its share and read only when drawn.
 
-    The score is minus the mean of `tracking_errors` at end-systole, whatever the loss.
+    The score is minus the mean of `tracking_errors` at end-systole, whatever the loss. Samples are
+    augmented, except for the paper's own network.
     """
+
+    augment = not isinstance(network, PaperNet)
 
     def draw_pair(rng: np.random.Generator) -> tuple[Path, int]:
         path, luck = draw_from(groups, rng), rng.random()
@@ -48,5 +51,5 @@ def motion_task(
         lambda size, rng: make_batch(network, [draw_pair(rng) for _ in range(size)], rng if augment else None),
         lambda model, batch: loss(model(batch.ed, batch.frames), batch),
         score,
-        {"loss": repr(loss), "augmentation": str(augment)},
+        {"loss": repr(loss)},
     )

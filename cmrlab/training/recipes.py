@@ -41,7 +41,6 @@ class Plan:
     phantoms_with_data: bool = False  # whether they are also trained on beside given data
     subjects: tuple[int | None, int] = (None, 50)  # the most of the given data to train and to validate on
     epochs: int | None = None  # sets the recipe's steps: an epoch draws as many pairs as there are subjects
-    augment: bool = True
     views: tuple[str, ...] = VIEWS  # that the hybrid network reads
     start: str | None = None  # weights to fine-tune: a file, or "shipped"
     segmenter: str | None = None  # a file of weights with which to prepare the subjects
@@ -65,7 +64,7 @@ PLANS = {
         "compact", TissueLoss(), Recipe(300, 2, 2e-3, validate_every=50, **_MUON), (10, 2), subjects=(10, 2)
     ),
     "shipped": Plan("compact", TissueLoss(), Recipe(9000, 4, 2e-3, **_MUON), (400, 20), phantoms_with_data=True),
-    "paper": Plan("paper", PaperLoss(), Recipe(1, 1, 1e-4, **_ADAM), PAPER_SPLIT[:2], epochs=300, augment=False),
+    "paper": Plan("paper", PaperLoss(), Recipe(1, 1, 1e-4, **_ADAM), PAPER_SPLIT[:2], epochs=300),
 }
 SEGMENTER_RECIPES = {
     "quick": Recipe(400, 16, 3e-4, 0.05, validate_every=100, mixed_precision="auto"),

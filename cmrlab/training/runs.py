@@ -64,7 +64,7 @@ def train_plan(
         per_epoch = math.ceil(subjects / (recipe.batch_size * accelerator.num_processes))
         recipe = replace(recipe, steps=plan.epochs * per_epoch, validate_every=per_epoch)
     if isinstance(network, MotionNetwork):
-        task = motion_task(network, groups, validation, plan.loss, plan.augment)
+        task = motion_task(network, groups, validation, plan.loss)
     else:
         task = cached_segmentation_task(groups, validation)
     settings = {"cohort": cohort_checksum([*groups, (0, validation)]), "start": Path(plan.start or "random").name}

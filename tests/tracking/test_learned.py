@@ -55,6 +55,14 @@ def test_the_result_does_not_depend_on_how_the_scan_is_stored(short_study, track
     assert vertex_error(other.move(tracked.vertices[0], tracked.es + 2), tracked.vertices[tracked.es]) < 1
 
 
+def test_a_long_cycle_is_followed_smoothly_though_its_frames_take_turns_at_being_mirrored(study):
+    tracking = cmrlab.track(study, "mesh-net")
+    true = torch.stack([study.truth.move(tracking.vertices[0], frame) for frame in range(25)])
+    misses = tracking.vertices - true
+    assert misses.norm(dim=2).mean() < 0.2 * (true - true[0]).norm(dim=2).mean()
+    assert misses[1:].diff(n=2, dim=0).norm(dim=2).mean() < 0.2
+
+
 def test_a_heart_that_keeps_still_is_left_still(pair):
     sax = pair.views["sax"]
     noisy = sax.images[[0, 0]] + 5 * torch.randn_like(sax.images)

@@ -73,5 +73,5 @@ def test_a_scrap_of_cavity_on_the_basal_slice_puts_no_lid_on_the_wall(apex_sign)
     labels = torch.where(radii < cavity, 3, 2 * ((radii < cavity + 8) & (cavity > 0)))
     cine = cmrlab.Cine.from_arrays(torch.zeros(2, *grid.shape), grid.voxel_to_world)
     shape, _ = find_shape(one_hot(labels), grid, {"sax": cine}, 0)
-    on_axis = cut_mask(shape.meshes()["myocardium"], grid.subgrid((31.5, 29.5, 0), (1, 1, 90), (1, 1, 0.1)))
-    assert on_axis[0, 0].diff().sum() == 2  # the axis passes through the apex alone
+    line = cut_mask(shape.meshes()["myocardium"], grid.subgrid((42, 29.5, -2), (1, 1, 120), (1, 1, 0.1)))
+    assert line[0, 0].diff().sum() == 2  # 16 mm from the axis, it enters and leaves the wall only near the apex

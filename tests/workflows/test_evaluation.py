@@ -38,7 +38,10 @@ def test_the_true_motion_scores_best_and_trackers_see_no_truth(short_study, monk
     best, worst = score(perfect, case), score(still, case)
     assert best["Surface"] < best["Vertex"] < 0.1 and worst["Vertex"] > 5
     for view in ("SAX", "2CH", "4CH"):
-        assert best[f"HD {view}"] < 0.5 * worst[f"HD {view}"] and best[f"BoundF {view}"] > worst[f"BoundF {view}"] + 20
+        assert (
+            best[f"HD {view}"] < 0.5 * worst[f"HD {view}"]
+            and best[f"BoundF {view}"] > worst[f"BoundF {view}"] + 20
+        )
 
 
 def test_the_command_prints_the_methods_beside_no_motion(capsys):
