@@ -4,6 +4,7 @@ import pytest
 
 import cmrlab
 from benchmarks import acdc, bivme, sunnybrook
+from cmrlab.workflows.cases import labelled_case
 
 
 def test_bivme_views_function_and_mitral_motion(real):
@@ -27,7 +28,7 @@ def test_sunnybrook_cavity_is_carried_to_es(real, patient):
 
 def test_acdc_labels_are_carried_to_es(real):
     studies = [cmrlab.load(real / "acdc" / "training" / f"patient{number:03d}") for number in range(10, 101, 20)]
-    scores = [acdc.score(cmrlab.track(study, labels="none"), study) for study in studies]
+    scores = [acdc.score(cmrlab.track(study, labels="none"), labelled_case("", study)) for study in studies]
     assert sum(score["Mean"] for score in scores) / 5 > 87
     assert max(score["Folded (%)"] for score in scores) <= 0.1
 
