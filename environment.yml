@@ -12,6 +12,7 @@ dependencies:
   - matplotlib
   - jupyterlab
   - numpy<2 # pytorch3d's builds of torch need it
+  - nbclient<0.10.3 # later builds install on Python 3.9, but fail there
   - pip
   - pip:
       - --editable .[demons]
