@@ -29,6 +29,8 @@ benchmarks: .venv/dev.installed
 	$(BIN)/python -m benchmarks.sunnybrook
 	$(BIN)/python -m benchmarks.bivme
 	$(BIN)/python -m benchmarks.phantoms
+	$(BIN)/python -m benchmarks.silver
+	$(BIN)/python -m benchmarks.alignment
 	$(BIN)/python -m benchmarks.realism
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.networks

@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
-from cmrlab.workflows.evaluation import DEFAULT_METHODS as METHODS
+from cmrlab.tracking.track import METHODS
+
+USUAL = ("none", "ffd", "demons", "voxelmorph", "vit-vnet", "unet3d", "mesh-net", "fit")
 
 
 def data_folder() -> Path:
@@ -18,9 +20,9 @@ def data_folder() -> Path:
     return Path(os.environ["CMRLAB_DATA"])
 
 
-def chosen_methods(description: str | None) -> list[str]:
+def chosen_methods(description: str | None, default: Sequence[str] = USUAL) -> list[str]:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=default)
     return list(parser.parse_args().methods)
 
 

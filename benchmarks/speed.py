@@ -13,6 +13,7 @@ from benchmarks.common import data_folder, seconds
 from cmrlab.data.study import Study
 from cmrlab.simulation.anatomy import KINDS
 from cmrlab.tracking.baselines import demons_pair, register_frames
+from cmrlab.tracking.learned import NETWORKS
 from cmrlab.workflows.tables import Table
 
 PEAK_MEMORY = """
@@ -33,12 +34,14 @@ def time_scan(path: Path) -> dict[str, float]:
     ours = seconds(partial(scan_to_meshes, study))
     # Demons is timed on its registrations alone: no segmenting, meshing or inverting.
     theirs = seconds(partial(register_frames, crop, tracking.ed, demons_pair))
+    networks = {method: seconds(partial(scan_to_meshes, study, method)) for method in NETWORKS}
     return {
         "load": seconds(partial(cmrlab.load, path)),
         "track": ours,
         "demons": theirs,
         "Ratio": theirs / ours,
-        **{method: seconds(partial(scan_to_meshes, study, method)) for method in ("mesh-net", "unet3d")},
+        **networks,
+        "Ratio, slower registration network": theirs / max(networks["voxelmorph"], networks["vit-vnet"]),
         "show": seconds(tracking.show),
         "play": seconds(tracking.play),
     }

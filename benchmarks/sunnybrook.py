@@ -37,7 +37,7 @@ def score(patient: Path, method: str) -> float:
     study = cmrlab.load(patient)
     expert = expert_cavities(patient, study.views["sax"])
     es, ed = sorted(expert, key=lambda frame: int(expert[frame].sum()))
-    tracking, _ = track_case(Case(patient.name, study, ed, es, {}, None), method)
+    tracking, _ = track_case(Case(patient.name, study, ed, es, {}), method)
     carried = tracking.warp_labels(expert[ed], tracking.es)
     contoured = (expert[es] > 0).any(dim=0).any(dim=0)
     return 100 * float(dice(carried[..., contoured], expert[es][..., contoured])[-1])

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import cmrlab
-from cmrlab.errors import InputError
+from cmrlab.errors import InputError, check_choice
 
 TRAINING_CHANGES: dict[str, tuple[type, str]] = {
-    "network": (str, "compact, paper, unet3d or segmenter"),
-    "loss": (str, "tissue or paper"),
+    "network": (str, "compact, paper, unet3d, vit-vnet, vit-vnet-paper, voxelmorph or segmenter"),
+    "loss": (str, "paper; or tissue for mesh networks and mm for registration networks"),
     "start": (str, "weights to fine-tune: a file, or shipped"),
     "segmenter": (str, "a file of your own segmenter's weights, to prepare the subjects with"),
+    "align": (str, "how to line up the slices: jumps, collinear or none"),
     "views": (str, "the views to read, as in sax,4ch"),
     "phantoms": (int, "how many phantoms to train on, beside any data"),
     "subjects": (int, "the most subjects of the data to train on; quick takes 10, the others all"),
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     demo.set_defaults(run=_demo)
 
     _add_train(commands.add_parser("train", help="train a network on phantoms or on your own scans"))
-    _add_evaluate(commands.add_parser("evaluate", help="score the trackers as in Meng et al. (2022)"))
+    _add_evaluate(commands.add_parser("evaluate", help="score the trackers as the two papers do"))
 
     arguments = parser.parse_args(argv)
     try:
@@ -83,8 +84,20 @@ def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
         default=["phantoms"],
         help="phantoms (the default), ACDC's training folder, biv-me's example, or a folder of labelled subjects",
     )
-    evaluate.add_argument("--table", default="methods", choices=["methods", "views", "losses"])
-    evaluate.add_argument("--methods", nargs="*", help="by default: ffd demons unet3d mesh-net fit")
+    evaluate.add_argument(
+        "--table",
+        default="methods",
+        choices=["methods", "views", "losses", "gold", "silver"],
+        help="Meng et al.'s three tables, or Upendra et al.'s two standards",
+    )
+    evaluate.add_argument("--methods", nargs="*", help="by default ffd, demons and the table's networks")
+    evaluate.add_argument("--align", help="how to line up the slices: jumps (the default), collinear or none")
+    evaluate.add_argument(
+        "--t-tests",
+        metavar="ROW",
+        help="test this row against the others; in gold and silver, by default the last",
+    )
+    evaluate.add_argument("--plot", type=Path, metavar="FILE", help="a new .png, .pdf or .svg file for box plots")
     evaluate.add_argument(
         "--weights", nargs="+", default=[], help="your own networks, which each get a row, or your segmenter"
     )
@@ -122,7 +135,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
-    from cmrlab.training.recipes import make_plan
+    from cmrlab.training.recipes import NETWORKS, make_plan
     from cmrlab.training.runs import grid_search, train_plan
 
     plan = make_plan(arguments.recipe, **{name: getattr(arguments, name) for name in TRAINING_CHANGES})
@@ -132,24 +145,42 @@ def _train(arguments: argparse.Namespace) -> None:
         return
     best = max(train_plan(plan, arguments.out, arguments.data, arguments.cache), key=lambda entry: entry["score"])
     print(f"The best validation score was {best['score']:.3f}, at step {best['step']}.")
-    method = {"segmenter": "fit", "unet3d": "unet3d"}.get(plan.network, "mesh-net")
+    method = NETWORKS[plan.network].method
     print(f"Use it as cmrlab.track(study, {method!r}, weights={str(Path(arguments.out, 'best.safetensors'))!r})")
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     from cmrlab.workflows import evaluation
 
-    if arguments.table == "methods":
-        if arguments.runs or arguments.steps:
-            raise InputError("--runs and --steps belong to --table views and --table losses")
-        methods = evaluation.DEFAULT_METHODS if arguments.methods is None else arguments.methods
-        for data in arguments.data:
-            print(
-                evaluation.evaluate(data, methods, arguments.weights, arguments.count, arguments.device),
-                flush=True,
+    if plot := arguments.plot and arguments.plot.expanduser():
+        check_choice("--plot's ending", plot.suffix.lower(), (".png", ".pdf", ".svg"))
+        if plot.exists() or not plot.parent.is_dir() or len(arguments.data) > 1:
+            raise InputError(f"--plot takes a new file in a folder that exists, and one set of data; got {plot}")
+    for data in arguments.data:
+        if arguments.table in evaluation.TABLES:
+            if arguments.runs or arguments.steps:
+                raise InputError("--runs and --steps belong to --table views and --table losses")
+            options = {
+                name: getattr(arguments, name) for name in ("methods", "weights", "count", "device", "table")
+            }
+            table = evaluation.evaluate(data, **options, align=arguments.align or "jumps")
+        elif (
+            arguments.runs is None
+            or data != "phantoms"
+            or arguments.weights
+            or arguments.methods
+            or arguments.align
+        ):
+            raise InputError(
+                f"--table {arguments.table} needs --runs FOLDER, and takes no data, methods, weights or align"
             )
-    elif arguments.runs is None or arguments.data != ["phantoms"] or arguments.weights or arguments.methods:
-        raise InputError(f"--table {arguments.table} needs --runs FOLDER, and takes no data, methods or weights")
-    else:
-        steps = evaluation.ABLATION_STEPS if arguments.steps is None else arguments.steps
-        print(evaluation.ablate(arguments.table, arguments.runs, steps, arguments.count, arguments.device))
+        else:
+            steps = evaluation.ABLATION_STEPS if arguments.steps is None else arguments.steps
+            table = evaluation.ablate(arguments.table, arguments.runs, steps, arguments.count, arguments.device)
+        print(table, flush=True)
+        if plot:
+            table.plot().savefig(plot, dpi=150)
+        if arguments.t_tests or (
+            arguments.table in ("gold", "silver") and min(len(table), len(table["none"])) > 1
+        ):
+            print(table.t_tests(arguments.t_tests or list(table)[-1]), flush=True)

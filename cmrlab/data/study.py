@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cmrlab.errors import InputError, check_choice
-from cmrlab.geometry.filters import along, linear_weights
+from cmrlab.geometry.filters import along, linear_weights, phase_differences
 from cmrlab.geometry.grid import Grid, interpolate, transform_points
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class Cine:
 
     def frames_at(self, phases: Tensor) -> Tensor:
         """The nearest frame to each phase, round the cycle: this is how views are matched."""
-        return ((phases[:, None] - self.phases + 0.5) % 1 - 0.5).abs().argmin(dim=1)
+        return phase_differences(phases, self.phases).abs().argmin(dim=1)
 
     def points(self) -> Tensor:
         """(i, j, k, 3): the world position of every voxel, with the slices lined up."""

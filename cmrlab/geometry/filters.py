@@ -40,6 +40,11 @@ def linear_weights(known: Tensor, wanted: Tensor) -> Tensor:
     return (1 - fraction) * one_hot[upper - 1] + fraction * one_hot[upper]
 
 
+def phase_differences(first: Tensor, second: Tensor) -> Tensor:
+    """(first, second): each phase less each other, the shorter way round the cycle."""
+    return (first[:, None] - second + 0.5) % 1 - 0.5
+
+
 def cyclic_weights(known: Tensor, wanted: Tensor) -> Tensor:
     """As `linear_weights`, for phases in [0, 1) that wrap round the cycle."""
     three_cycles = linear_weights(torch.cat([known - 1, known, known + 1]), wanted)

@@ -30,6 +30,8 @@ class PaperNet(MotionNetwork):
     It joins the views pixel by pixel, with no regard to where their planes lie.
     """
 
+    is_small = False  # one frame fills the processor, and it is so deep that bfloat16 would show
+
     def __init__(self, views: tuple[str, ...] = ("sax", "2ch", "4ch")) -> None:
         super().__init__()
         self.settings = {"views": list(views)}

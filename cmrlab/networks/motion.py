@@ -29,6 +29,8 @@ class MotionNetwork(nn.Module):
     """
 
     settings: dict[str, Any]  # the constructor's arguments, which are saved with the weights
+    # A small network takes several frames at once, in bfloat16, and learns from augmented and mirrored hearts.
+    is_small = True
 
     def encode_ed(self, ed: Views) -> Any:
         """All that depends on ED alone, so that a cycle computes it once."""

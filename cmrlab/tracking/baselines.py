@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -20,7 +21,9 @@ from cmrlab.tracking.heart import Heart
 
 # (fixed, moving, spacing) -> mm along i, j and k, as (i, j, k, 3), from each fixed voxel to its match.
 Registration = Callable[[np.ndarray, np.ndarray, list[float]], np.ndarray]
-LIBRARIES = {"demons": "SimpleITK", "ffd": "itk"}  # each is installed by the extra of its method's name
+LIBRARIES = {"demons": "SimpleITK", "ffd": "itk"}  # by the extra that installs each
+# What Upendra et al. (2023) chose. They do not give the penalty's weight; this one suits brightnesses up to 255.
+PAPER_FFD = {"Metric": "AdvancedMeanSquares TransformBendingEnergyPenalty", "Metric1Weight": "10000"}
 
 
 def no_motion(heart: Heart) -> MotionField:
@@ -36,6 +39,10 @@ def demons(heart: Heart) -> MotionField:
 
 def ffd(heart: Heart) -> MotionField:
     return register_frames(heart.views["sax"], heart.ed, ffd_pair)
+
+
+def paper_ffd(heart: Heart) -> MotionField:
+    return register_frames(heart.views["sax"], heart.ed, partial(ffd_pair, changes=PAPER_FFD))
 
 
 def register_frames(cine: Cine, ed: int, register: Registration) -> MotionField:
@@ -69,8 +76,13 @@ def demons_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> 
     return sitk.GetArrayFromImage(field).transpose(2, 1, 0, 3)
 
 
-def ffd_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> np.ndarray:
-    """elastix's free-form deformation: B-splines 8 mm apart, correlation, and a bending penalty of 0.3."""
+def ffd_pair(
+    fixed: np.ndarray, moving: np.ndarray, spacing: list[float], changes: dict[str, str] | None = None
+) -> np.ndarray:
+    """elastix's free-form deformation: B-splines 8 mm apart, correlation, and a bending penalty of 0.3.
+
+    Its adaptive stochastic gradient descent draws 2,048 samples a step. `changes` replace any of its parameters.
+    """
     itk = _library("ffd")
     pair = [itk.image_from_array(np.ascontiguousarray(array.T, dtype=np.float32)) for array in (fixed, moving)]
     for image in pair:
@@ -84,7 +96,9 @@ def ffd_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> np.
         "ImagePyramidSchedule": "4 4 1 2 2 1 1 1 1",
         "MaximumNumberOfIterations": "500",
         "RequiredRatioOfValidSamples": "0.05",
+        "NumberOfSpatialSamples": "2048",
         "WriteResultImage": "false",
+        **(changes or {}),
     }.items():
         settings.SetParameter(name, value.split())
     _, transform = itk.elastix_registration_method(*pair, parameter_object=settings, log_to_console=False)
@@ -95,8 +109,9 @@ def ffd_pair(fixed: np.ndarray, moving: np.ndarray, spacing: list[float]) -> np.
 
 def check_installed(method: str) -> None:
     """Raise an InputError that names the install command, if a method lacks its library."""
-    if method in LIBRARIES and find_spec(LIBRARIES[method]) is None:
-        raise InputError(f'method="{method}" needs an extra; in cmrlab\'s folder run: pip install ".[{method}]"')
+    extra = method.partition("-")[0]
+    if extra in LIBRARIES and find_spec(LIBRARIES[extra]) is None:
+        raise InputError(f'method="{method}" needs an extra; in cmrlab\'s folder run: pip install ".[{extra}]"')
 
 
 def _library(method: str) -> Any:

@@ -7,9 +7,11 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cmrlab.data import segmentation
+from cmrlab.data.alignment import line_up
 from cmrlab.data.study import LV, Cine
 from cmrlab.data.views import apex_sign
 from cmrlab.errors import InputError
@@ -25,7 +27,7 @@ CROP_MARGIN_MM = 10
 
 @dataclass(frozen=True, eq=False)
 class Heart:
-    scan: dict[str, Cine]  # the whole views, without labels
+    scan: dict[str, Cine]  # the whole views, lined up and without labels
     views: dict[str, Cine]  # the same, cropped about the heart
     ed: int
     shape: HeartShape
@@ -48,18 +50,38 @@ class Heart:
                 usable.update({name: (muscle, blood)} if blood > muscle else {})
         return usable
 
+    @cached_property
+    def world_to_scene(self) -> Tensor:
+        """The 4x4 rigid motion from world millimetres to the coordinates of the networks' `Scene`.
 
-def find_start(views: dict[str, Cine], labels: str, ed: int | None, weights: str | Path | None) -> Heart:
-    """Segment every frame, choose ED, and build its shape. `labels` is "none", "ed" or "all"."""
+        Its axes come from the anatomy, so a network sees the same however the files order and flip their voxels.
+        """
+        shape, z = self.shape, self.shape.grid.normal * self.shape.apex_sign
+        lv, rv = (shape.points_in(region) for region in (1, 2))
+        to_rv = rv.mean(dim=0) - lv.mean(dim=0) if len(rv) else shape.grid.axes[:, 0]
+        y = F.normalize(torch.linalg.cross(z, to_rv), dim=0)
+        axes = torch.stack([torch.linalg.cross(y, z), y, z], dim=1)
+        low, high = (torch.cat([lv, rv]) @ axes).aminmax(dim=0)
+        return Grid.centred(axes @ (low + high) / 2, (1, 1, 1), 1.0, axes).world_to_voxel
+
+
+def find_start(
+    views: dict[str, Cine], labels: str, ed: int | None, weights: str | Path | None, align: str = "jumps"
+) -> Heart:
+    """Line up the slices, segment every frame, choose ED, and build its shape. The arguments are `track`'s."""
     sax = views["sax"]
     frames = range(len(sax.images))
     given = {} if labels == "none" else sax.labels
     trusted = given if labels == "all" else {}
     network = segmentation.load_segmenter(weights, sax.images.device)
     if len(trusted) == len(frames):
-        grid = segmentation.grid_around(sax, torch.stack(list(trusted.values())).amax(dim=0), sax.grid)
+        rough, grid = segmentation.most_likely(sax.resample(one_hot(trusted[ed or 0]), sax.grid)), sax.grid
+        segmentation.check_heart(rough, grid, f"no heart found in the labels of frame {ed or 0}")
+        extent = torch.stack(list(trusted.values())).amax(dim=0)
     else:
-        grid = segmentation.grid_around(sax, *segmentation.find_heart(network, sax, ed or 0))
+        extent, grid = rough, _ = segmentation.find_heart(network, sax, ed or 0)
+    views = line_up(views, rough, grid, ed or 0, align)
+    sax, grid = views["sax"], segmentation.grid_around(sax, extent, grid)
 
     def from_labels(frame: int) -> Tensor:
         return sax.resample(one_hot(given[frame]), grid)

@@ -115,12 +115,23 @@ class Tracking:
     def segmentation(self, frame: int, view: Cine | None = None) -> Tensor:
         """Labels (i, j, k) cut from the meshes in a frame, on the voxels of `view` or else of the short axis."""
         frame = check_frame(frame, len(self.field))
-        grid, shifts = (self.scan_grid, self.views["sax"].shifts) if view is None else (view.grid, view.shifts)
+        grid = self.scan_grid if view is None else view.grid
+        shifts = (self.views["sax"] if view is None else self.lined_up(view)).shifts
         labels = torch.zeros(grid.shape, dtype=torch.uint8, device=self.vertices.device)
         for name, label in {"rv": RV, "lv": LV, "myocardium": MYOCARDIUM}.items():
             if name in self.surfaces:
                 labels[cut_mask(self.surfaces[name][frame], grid, shifts)] = label
         return labels
+
+    def lined_up(self, view: Cine) -> Cine:
+        """A view of the tracked scan, or a crop of one, with the shifts that line it up with the meshes."""
+        for own in self.views.values():
+            onto_own = (own.grid.world_to_voxel @ view.grid.voxel_to_world)[2]  # to the index of our slices
+            slices = onto_own[2] * torch.arange(view.grid.shape[2]) + onto_own[3]
+            nearest = slices.round().clamp(0, own.grid.shape[2] - 1)
+            if onto_own[:2].abs().max() < 1e-4 and (slices - nearest).abs().max() < 0.01:
+                return replace(view, shifts=own.shifts[nearest.long()])
+        return view
 
     def volumes(self) -> dict[str, Tensor]:
         """Each surface's volume in mL, per frame."""
@@ -131,6 +142,18 @@ class Tracking:
         from cmrlab.analysis.summary import summarise
 
         return summarise(self)
+
+    def distance_to(self, other: Tracking, frame: int, surface: str = "myocardium") -> Tensor:
+        """(vertex,): the model-to-model distance in mm to another tracking's surface, negative inside it."""
+        from cmrlab.analysis.comparison import model_distances
+
+        return model_distances(self, other, frame, surface)
+
+    def plot_distance(self, other: Tracking, *frames: int) -> Any:
+        """Every surface coloured by `distance_to`, in these frames or else at end-systole."""
+        from cmrlab.viz.distance_maps import plot_distances
+
+        return plot_distances(self, other, frames or [self.es])
 
     def to_pyvista(self, frame: int, surface: str = "myocardium") -> pyvista.PolyData:
         """One frame of a surface, with its displacement from ED in mm as a point array."""

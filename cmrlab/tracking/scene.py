@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cmrlab.data.preprocessing import PAPER_LONG_AXES, Volume, planes_meet
-from cmrlab.data.study import LV, Cine
+from cmrlab.data.study import LV
 from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.grid import Grid, transform_points
 from cmrlab.tracking.heart import Heart
@@ -45,38 +44,30 @@ class Scene:
         return Scene(images, distances, self.acquired, transform_points(matrix, self.crossing))
 
 
-def world_to_scene(heart: Heart) -> Tensor:
-    """The 4x4 rigid motion from world millimetres to the heart's `Scene`.
-
-    Its axes come from the anatomy, so a network sees the same however the files order and flip their voxels.
-    """
-    shape, z = heart.shape, heart.shape.grid.normal * heart.shape.apex_sign
-    lv, rv = (shape.points_in(region) for region in (1, 2))
-    to_rv = rv.mean(dim=0) - lv.mean(dim=0) if len(rv) else shape.grid.axes[:, 0]
-    y = F.normalize(torch.linalg.cross(z, to_rv), dim=0)
-    axes = torch.stack([torch.linalg.cross(y, z), y, z], dim=1)
-    low, high = (torch.cat([lv, rv]) @ axes).aminmax(dim=0)
-    return Grid.centred(axes @ (low + high) / 2, (1, 1, 1), 1.0, axes).world_to_voxel
-
-
 def make_scene(heart: Heart, frames: Sequence[int]) -> Scene:
-    """The scene of ED and then `frames`. Each long axis gives its nearest frames in the cycle."""
-    frames, sax, grid = [heart.ed, *frames], heart.scan["sax"], heart.shape.grid
-    cavity = heart.probabilities[heart.ed, LV]
-    blood = (sax.resample(sax.images[heart.ed][None], grid)[0] * cavity).sum() / cavity.sum()
-    bloods = {"sax": float(blood), **{name: level for name, (_, level) in heart.long_axes.items()}}
-
-    def normalised(cine: Cine, blood: float) -> Volume:
-        crop = cine.crop(grid.centre, SCENE_MM)
-        darkest = float(crop.images[0][..., crop.acquired].min())
-        images = crop.resample(crop.images[crop.frames_at(sax.phases[frames])], crop.grid)
-        return Volume(((images[:, None] - darkest) / (blood - darkest)).clamp_(0, BRIGHTEST), crop.grid)
-
-    images = {name: normalised(heart.scan[name], blood) for name, blood in bloods.items()}
+    """The scene of ED and then `frames`."""
+    frames, grid = [heart.ed, *frames], heart.shape.grid
+    images = {name: scene_images(heart, name, frames) for name in ("sax", *heart.long_axes)}
     distances = torch.stack([smooth_distances(heart.probabilities[frame], grid) for frame in frames])
+    grid, to_scene = grid.moved(heart.world_to_scene), heart.world_to_scene
     long_axes = [images[name].grid for name in PAPER_LONG_AXES if name in images]
-    crossing = planes_meet(grid, long_axes, heart.shape.points_in(0).mean(dim=0))
-    return Scene(images, Volume(distances, grid), sax.acquired, crossing).moved(world_to_scene(heart))
+    crossing = planes_meet(grid, long_axes, transform_points(to_scene, heart.shape.points_in(0).mean(dim=0)))
+    return Scene(images, Volume(distances, grid), heart.scan["sax"].acquired, crossing)
+
+
+def scene_images(heart: Heart, view: str, frames: Sequence[int]) -> Volume:
+    """One view in the scene's coordinates and brightness. A long axis gives its nearest frames in the cycle."""
+    sax, grid = heart.scan["sax"], heart.shape.grid
+    if view == "sax":
+        cavity = heart.probabilities[heart.ed, LV]
+        blood = float((sax.resample(sax.images[heart.ed][None], grid)[0] * cavity).sum() / cavity.sum())
+    else:
+        _, blood = heart.long_axes[view]
+    crop = heart.scan[view].crop(grid.centre, SCENE_MM)
+    darkest = float(crop.images[0][..., crop.acquired].min())
+    images = crop.resample(crop.images[crop.frames_at(sax.phases[list(frames)])], crop.grid)
+    values = ((images[:, None] - darkest) / (blood - darkest)).clamp_(0, BRIGHTEST)
+    return Volume(values, crop.grid.moved(heart.world_to_scene))
 
 
 def smooth_distances(probabilities: Tensor, grid: Grid) -> Tensor:

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import torch
 
+from cmrlab.data.alignment import RULES
 from cmrlab.data.study import Study, check_frame
 from cmrlab.errors import InputError, check_choice
 from cmrlab.geometry.field import MotionField
 from cmrlab.networks.checkpoints import network_name
 from cmrlab.networks.segmenter import Segmenter
-from cmrlab.tracking.baselines import demons, ffd, no_motion
+from cmrlab.tracking.baselines import demons, ffd, no_motion, paper_ffd
 from cmrlab.tracking.coverage import unsupported_measures
 from cmrlab.tracking.fit import fit_motion
 from cmrlab.tracking.heart import Heart, find_start
@@ -25,6 +26,7 @@ TRACKERS: dict[str, Callable[[Heart], MotionField]] = {
     "fit": fit_motion,
     "demons": demons,
     "ffd": ffd,
+    "ffd-paper": paper_ffd,
     "none": no_motion,
 }
 METHODS = (*TRACKERS, *NETWORKS)
@@ -37,21 +39,25 @@ def track(
     ed: int | None = None,
     device: torch.device | str | None = None,
     weights: str | Path | Sequence[str | Path] | None = None,
+    align: str = "jumps",
 ) -> Tracking:
     """Build the heart's meshes at end-diastole (ED) and follow them through the cycle.
 
-    method: "fit", one smooth motion fitted to all views; "mesh-net", the hybrid network; "unet3d",
-        "demons" or "ffd", which register the short axis frame by frame; or "none".
+    method: "fit", one smooth motion fitted to all views; "mesh-net", the hybrid network; "vit-vnet",
+        "voxelmorph", "unet3d", "demons", "ffd" or "ffd-paper", which register the short axis frame by frame; or
+        "none".
     labels: "ed" builds the meshes from the scan's ED labels if it has them, "none" segments instead,
         and "all" also fits the motion to every labelled frame.
     ed: the ED frame; by default the one that the files name, or else the one with the fullest LV.
     device: where to compute; by default where the images are.
     weights: a file of weights for the method's network or for the segmenter, or a list of one for each.
+    align: how to line up slices from different breath-holds: "jumps", "collinear" or "none"; see `align_slices`.
     """
     if not isinstance(study, Study):
         raise InputError(f"track needs a Study, such as cmrlab.load(path) returns; got {type(study).__name__}")
     check_choice("method", method, METHODS)
     check_choice("labels", labels, ("ed", "none", "all"))
+    check_choice("align", align, RULES)
     sax = study.views["sax"]
     if len(sax.images) < 2:
         raise InputError("tracking needs at least 2 frames; the short axis has 1")
@@ -63,9 +69,9 @@ def track(
         raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from error
 
     views = {name: cine.to(device) for name, cine in study.views.items()}
-    segmenter_weights, own_weights = _sort_weights(weights, method)
+    segmenter_weights, own_weights = sort_weights(weights, method)
     tracker = TRACKERS.get(method) or partial(network_motion, network=load_network(method, own_weights, device))
-    heart = find_start(views, labels, ed, segmenter_weights)
+    heart = find_start(views, labels, ed, segmenter_weights, align)
     field = tracker(heart)
     es = int(heart.cavity_ml.argmin())
     shape = heart.shape
@@ -79,13 +85,19 @@ def track(
     return tracking
 
 
-def _sort_weights(
-    weights: str | Path | Sequence[str | Path] | None, method: str
-) -> tuple[str | Path | None, str | Path | None]:
-    """The segmenter's file and the method's own. Each file says which network it holds."""
-    paths = [weights] if isinstance(weights, (str, PathLike)) else list(weights or [])
+def split_off_segmenters(weights: str | Path | Sequence[str | Path] | None) -> tuple[list[Path], list[Path]]:
+    """The files that hold a segmenter, and the others. Each file says which network it holds."""
+    listed = [weights] if isinstance(weights, (str, PathLike)) else weights or []
+    paths = [Path(path).expanduser() for path in listed]
     segmenters = [path for path in paths if network_name(path) == Segmenter.__name__]
-    others = [path for path in paths if path not in segmenters]
+    return segmenters, [path for path in paths if path not in segmenters]
+
+
+def sort_weights(
+    weights: str | Path | Sequence[str | Path] | None, method: str
+) -> tuple[Path | None, Path | None]:
+    """The segmenter's file and the method's own."""
+    segmenters, others = split_off_segmenters(weights)
     if others and method not in NETWORKS:
         raise InputError(
             f"{others[0]} holds {network_name(others[0])} weights, which method={method!r} does not use"

@@ -17,7 +17,7 @@ from cmrlab.errors import InputError
 from cmrlab.training.cohort import Source, checksum
 from cmrlab.training.subjects import prepare_subject
 
-CACHE_VERSION = 1  # raise it when the preparation or the phantom changes
+CACHE_VERSION = 2  # raise it when the preparation or the phantom changes
 
 Item = TypeVar("Item")
 Groups = Sequence[tuple[float, Sequence[Item]]]  # each with its share of the samples

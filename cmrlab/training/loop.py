@@ -39,13 +39,13 @@ class Recipe:
     validate_every: int = 500  # checkpoints are written at the same steps
     mixed_precision: str = "no"  # "bf16", "fp16", or "auto" for bf16 where the hardware makes it faster
     seed: int = 0
-    schedule: str = "cosine"  # a short warm-up and a cosine decay, or "constant"
+    schedule: str = "cosine"  # a short warm-up and a cosine decay; "constant"; or "halving" after each fifth
     optimizer: str = "adamw"  # which without weight decay is Adam; or "muon"
     largest_gradient: float = 1.0  # a longer gradient is cut to this length
 
     def __post_init__(self) -> None:
         check_choice("mixed_precision", self.mixed_precision, ("no", "bf16", "fp16", "auto"))
-        check_choice("schedule", self.schedule, ("cosine", "constant"))
+        check_choice("schedule", self.schedule, ("cosine", "constant", "halving"))
         check_choice("optimizer", self.optimizer, OPTIMIZERS)
         for name in ("steps", "batch_size", "learning_rate", "validate_every"):
             if not getattr(self, name) > 0:
@@ -56,6 +56,8 @@ class Recipe:
     def rate_at(self, step: int) -> float:
         if self.schedule == "constant":
             return self.learning_rate
+        if self.schedule == "halving":
+            return self.learning_rate / 2 ** (5 * step // self.steps)
         warm_up = min(1, (step + 1) / (0.02 * self.steps))
         return self.learning_rate * warm_up * (1 + math.cos(math.pi * step / self.steps)) / 2
 
@@ -113,9 +115,8 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
         for group in optimizer.param_groups:
             group["lr"] = recipe.rate_at(step)
 
-        loss = task.loss(
-            model.train(), send_to_device(task.make_batch(recipe.batch_size, rng), accelerator.device)
-        )
+        batch = send_to_device(task.make_batch(recipe.batch_size, rng), accelerator.device)
+        loss = task.loss(model.train(), batch)
         losses.append(float(accelerator.reduce(loss.detach(), "mean")))
         if not math.isfinite(losses[-1]):
             raise _diverged(f"the loss is {losses[-1]} at step {step}", network, folder)

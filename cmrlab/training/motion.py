@@ -10,7 +10,6 @@ import torch
 from accelerate.utils import send_to_device
 from torch import nn
 
-from cmrlab.networks.hybrid import PaperNet
 from cmrlab.networks.motion import MotionNetwork
 from cmrlab.training.cache import Groups, draw_from
 from cmrlab.training.loop import Task
@@ -33,8 +32,6 @@ def motion_task(
     augmented, except for the paper's own network.
     """
 
-    augment = not isinstance(network, PaperNet)
-
     def draw_pair(rng: np.random.Generator) -> tuple[Path, int]:
         path, luck = draw_from(groups, rng), rng.random()
         # End-systole is the hardest frame, and ED against itself teaches the network to keep still.
@@ -48,7 +45,9 @@ def motion_task(
         return -float(torch.cat(errors).mean())
 
     return Task(
-        lambda size, rng: make_batch(network, [draw_pair(rng) for _ in range(size)], rng if augment else None),
+        lambda size, rng: make_batch(
+            network, [draw_pair(rng) for _ in range(size)], rng if network.is_small else None
+        ),
         lambda model, batch: loss(model(batch.ed, batch.frames), batch),
         score,
         {"loss": repr(loss)},

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from torch import nn
 
 from cmrlab.errors import InputError
 from cmrlab.networks.checkpoints import SHIPPED, load_weights
@@ -26,7 +25,8 @@ from cmrlab.training.cohort import PAPER_SPLIT, Source, Split, checksum, folder_
 from cmrlab.training.loop import History, start_accelerator, train
 from cmrlab.training.motion import motion_task
 from cmrlab.training.objectives import PaperLoss
-from cmrlab.training.recipes import NETWORKS, PAPER_GRID, SHIPPED_FILES, Plan
+from cmrlab.training.recipes import NETWORKS, PAPER_GRID, Plan
+from cmrlab.training.registration import RegistrationLoss, count_pairs, prepare_frames, registration_task
 from cmrlab.training.segmentation import cached_segmentation_task, prepare_stacks
 from cmrlab.training.subjects import describe_labels, prepare_subject
 
@@ -53,17 +53,20 @@ def train_plan(
         validation += _prepared(split.validation, "validation", plan, cache, accelerator)
         paths = _prepared(split.train, "training", plan, cache, accelerator)
         groups.append((PHANTOM_SHARE if kind == "phantoms" else 1 - PHANTOM_SHARE, paths))
-        has_choice = kind == "scans" and plan.network != "segmenter"
+        has_choice = kind == "scans" and isinstance(network, MotionNetwork)
         accelerator.print(
             f"Training on {len(paths)} {kind}." + (f" {describe_labels(paths)}" if has_choice else "")
         )
 
     recipe = plan.recipe
     if plan.epochs is not None:
-        subjects = sum(len(paths) for _, paths in groups)
-        per_epoch = math.ceil(subjects / (recipe.batch_size * accelerator.num_processes))
+        registers = NETWORKS[plan.network].registers
+        pairs = sum(count_pairs(path) if registers else 1 for _, paths in groups for path in paths)
+        per_epoch = math.ceil(pairs / (recipe.batch_size * accelerator.num_processes))
         recipe = replace(recipe, steps=plan.epochs * per_epoch, validate_every=per_epoch)
-    if isinstance(network, MotionNetwork):
+    if isinstance(plan.loss, RegistrationLoss):
+        task = registration_task(network, groups, validation, plan.loss)
+    elif isinstance(network, MotionNetwork):
         task = motion_task(network, groups, validation, plan.loss)
     else:
         task = cached_segmentation_task(groups, validation)
@@ -77,10 +80,11 @@ def train_plan(
     return train(network, replace(task, settings={**task.settings, **settings}), recipe, folder)
 
 
-def _network(plan: Plan) -> nn.Module:
+def _network(plan: Plan) -> Any:
     torch.manual_seed(plan.recipe.seed)
-    start = SHIPPED / f"{SHIPPED_FILES[plan.network]}.safetensors" if plan.start == "shipped" else plan.start
-    network = NETWORKS[plan.network]() if start is None else load_weights(NETWORKS[plan.network], start)
+    kind, _, shipped, settings = NETWORKS[plan.network]
+    start = SHIPPED / f"{shipped}.safetensors" if plan.start == "shipped" else plan.start
+    network = kind(*settings) if start is None else load_weights(kind, start)
     if isinstance(network, (CompactNet, PaperNet)):
         network.settings["views"] = [view for view in network.settings["views"] if view in plan.views]
     if plan.segmenter:
@@ -102,12 +106,14 @@ def _splits(plan: Plan, data: Sequence[str | Path]) -> dict[str, Split]:
 
 
 def _prepared(sources: list[Source], part: str, plan: Plan, cache: Path, accelerator: Accelerator) -> list[Path]:
-    way: dict[str, Any] = {}
-    if plan.network == "segmenter":
-        way = {"prepare": prepare_stacks, "variant": "segmenter"}
-    elif plan.segmenter:
-        variant = checksum(Path(plan.segmenter).expanduser().read_bytes())
-        way = {"prepare": partial(prepare_subject, segmenter=plan.segmenter), "variant": variant}
+    way: dict[str, Any] = {"prepare": prepare_stacks, "variant": "segmenter"}
+    if plan.network != "segmenter":
+        registers = NETWORKS[plan.network].registers
+        way["prepare"] = partial(
+            prepare_frames if registers else prepare_subject, segmenter=plan.segmenter, align=plan.align
+        )
+        variant = checksum(Path(plan.segmenter).expanduser().read_bytes()) if plan.segmenter else "motion"
+        way["variant"] = variant + " frames" * registers + f" {plan.align}" * (plan.align != "jumps")
     if accelerator.num_processes > 1:  # each prepares its share, and then finds the others' in the cache
         cache_subjects(sources[accelerator.process_index :: accelerator.num_processes], cache, **way)
         accelerator.wait_for_everyone()

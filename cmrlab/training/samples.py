@@ -67,12 +67,12 @@ def _moved_targets(arrays: dict[str, Tensor], matrix: Tensor) -> dict[str, Tenso
     return targets
 
 
-def random_pose(rng: np.random.Generator) -> Tensor:
+def random_pose(rng: np.random.Generator, largest_turn: float = math.pi) -> Tensor:
     """A turn about z with some scaling and shift. Half are mirrored, so twist must be seen and not assumed."""
-    angle, scale = rng.uniform(0, 2 * math.pi), math.exp(rng.uniform(-0.12, 0.1))
+    angle, scale = rng.uniform(-largest_turn, largest_turn), math.exp(rng.uniform(-0.12, 0.1))
     matrix = np.eye(4)
     matrix[:2, :2] = [[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]
-    matrix[:3, :3] *= scale * np.exp(rng.normal(0, 0.035, 3)) * [rng.choice([-1, 1]), 1, 1]
+    matrix[:3, :3] *= scale * np.exp(rng.normal(0, 0.035, 3)) * [1, rng.choice([-1, 1]), 1]
     matrix[:3, 3] = rng.uniform(-5, 5, 3)
     return torch.from_numpy(matrix)
 

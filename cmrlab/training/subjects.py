@@ -18,7 +18,7 @@ from cmrlab.geometry.grid import Grid, transform_points, transform_vectors
 from cmrlab.geometry.mesh import Mesh
 from cmrlab.tracking.evidence import draw
 from cmrlab.tracking.heart import Heart, find_start
-from cmrlab.tracking.scene import SCENE_MM, Scene, make_scene, smooth_distances, world_to_scene
+from cmrlab.tracking.scene import SCENE_MM, Scene, make_scene, smooth_distances
 from cmrlab.tracking.shape import one_hot
 
 MOST_FRAMES = 10
@@ -26,13 +26,16 @@ MOST_FRAMES = 10
 POINTS = (2500, 1000, 1000, 1500)
 
 
-def prepare_subject(study: Study, segmenter: str | Path | None = None) -> dict[str, Tensor]:
+def prepare_subject(study: Study, segmenter: str | Path | None = None, align: str = "jumps") -> dict[str, Tensor]:
     """Arrays in the coordinates of the heart's `Scene`. Those whose name starts with "frames." have a row for
     ED, one for end-systole, and more for other frames. With no labels but ED's, the segmenter's are the target.
     """
-    heart = find_start(study.views, "ed", study.ed, segmenter)
+    heart = find_start(study.views, "ed", study.ed, segmenter, align)
+    study = replace(
+        study, views={name: replace(c, shifts=heart.scan[name].shifts) for name, c in study.views.items()}
+    )
     frames = _chosen_frames(study, heart)
-    scene, to_scene = make_scene(heart, frames[1:]), world_to_scene(heart)
+    scene, to_scene = make_scene(heart, frames[1:]), heart.world_to_scene
     meshes = heart.shape.meshes()
     arrays = {
         "has_labels": torch.tensor(frames[1] in study.views["sax"].labels),

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 from pathlib import Path
 
+import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
@@ -35,6 +37,31 @@ def plot_function(tracking: Tracking) -> Figure:
         for frame in (tracking.ed, tracking.es):
             panel.axvline(frame, color="0.85", zorder=0)
     pyplot.close(figure)  # or a notebook would show it twice
+    return figure
+
+
+def plot_boxes(scores: dict[str, dict[str, list[float]]], title: str) -> Figure:
+    """A panel for each score, with a box and a dot per subject for each method. Infinite values are left out."""
+    columns = min(4, len(scores))
+    rows, methods = math.ceil(len(scores) / columns), list(next(iter(scores.values())))
+    size = (2.6 * columns + 1.2, (0.75 + 0.28 * len(methods)) * rows + 0.3)
+    figure, panels = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, sharey=True)
+    for panel, (name, by_method) in zip(panels.flat, scores.items()):
+        for position, values in enumerate(by_method.values()):
+            finite = list(filter(math.isfinite, values))
+            low, lower, median, upper, high = np.percentile(finite or [math.nan], [0, 25, 50, 75, 100])
+            panel.plot([low, high], [position] * 2, color="0.4", linewidth=1, zorder=0)
+            panel.barh(position, upper - lower, 0.6, lower, color=COLOURS["rv"], edgecolor="0.4")
+            panel.vlines(median, position - 0.3, position + 0.3, color="black")
+            panel.plot(finite, [position] * len(finite), ".", color="black", markersize=3)
+        panel.use_sticky_edges = False
+        panel.set_xlabel(f"{name} ({'%' if name.startswith(('Dice', 'BoundF', 'Folded')) else 'mm'})")
+    for panel in panels.flat[len(scores) :]:
+        panel.remove()
+    panels[0, 0].set_yticks(range(len(methods)), methods)
+    panels[0, 0].invert_yaxis()
+    figure.suptitle(title)
+    pyplot.close(figure)
     return figure
 
 

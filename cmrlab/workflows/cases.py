@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,18 +14,16 @@ from tqdm.auto import tqdm
 
 from cmrlab.data.dicom import LPS_TO_RAS
 from cmrlab.data.load import load
-from cmrlab.data.segmentation import grid_around
 from cmrlab.data.study import LV, MYOCARDIUM, Cine, Study
 from cmrlab.errors import InputError
-from cmrlab.geometry.mesh import Mesh
 from cmrlab.geometry.raster import outline
-from cmrlab.tracking.heart import find_shape
-from cmrlab.tracking.shape import one_hot
 from cmrlab.training.cohort import folder_sources, phantom_split, used_subjects
 
 # biv-me's names for the points on the LV's wall. The septum's outer side is filed under the RV.
 WALL_POINTS = ("LV_ENDOCARDIAL", "LV_EPICARDIAL", "RV_SEPTUM")
 TRAINED_ON = {number for number in range(1, 101) if number % 5}  # the ACDC patients that the shipped weights saw
+
+Labeller = Callable[[Study], dict[int, Tensor]]  # as `segment`
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +33,29 @@ class Case:
     ed: int
     es: int
     contours: dict[str, list[Tensor]]  # for each view that has them, the wall's on each slice, as world points
-    surface: Mesh | Tensor | None  # the wall, or points on it; None for a phantom, whose truth moves any mesh
 
 
-def find_cases(data: str | Path, count: int | None = None, weights: Sequence[Path] = ()) -> Iterator[Case]:
+def find_cases(
+    data: str | Path, count: int | None = None, weights: Sequence[Path] = (), labeller: Labeller | None = None
+) -> Iterator[Case]:
     """The cases in "phantoms", in biv-me's example folder, or in a folder of labelled subjects.
 
     Subjects that the shipped weights were trained on are passed over, as are the `used_subjects` of `weights`.
+    With a `labeller`, its short-axis labels replace all others, and the subjects need none.
     """
+
+    def make_case(name: str, study: Study) -> Case:
+        if labeller is None:
+            return labelled_case(name, study)
+        views = {view: replace(cine, labels={}) for view, cine in study.views.items()}
+        return labelled_case(
+            name, replace(study, views={**views, "sax": replace(views["sax"], labels=labeller(study))})
+        )
+
     folder = Path(data).expanduser()
     if (folder / "guidepoints").is_dir():
-        yield guide_point_case(folder)
+        case = guide_point_case(folder)
+        yield case if labeller is None else make_case(case.name, case.study)
         return
     sources = phantom_split(0, 0, count or 20).test if str(data) == "phantoms" else folder_sources(folder)
     seen = {source.name for source in sources if source.acdc_number in TRAINED_ON}
@@ -55,7 +65,7 @@ def find_cases(data: str | Path, count: int | None = None, weights: Sequence[Pat
         raise InputError(f"every subject in {folder} was trained on, so none can be scored")
     for source in tqdm(unseen[:count], desc="evaluating", delay=1.5, leave=False):
         try:
-            yield labelled_case(source.name, source.load())
+            yield make_case(source.name, source.load())
         except InputError as error:
             tqdm.write(f"left out {source.name}: {error}", file=sys.stderr)
 
@@ -85,11 +95,7 @@ def labelled_case(name: str, study: Study) -> Case:
         for view, cine in study.views.items()
         if frames[view] in cine.labels
     }
-    if study.truth:
-        return Case(name, study, ed, es, contours, None)
-    grid = grid_around(sax, sax.labels[es], sax.grid)
-    shape, _ = find_shape(sax.resample(one_hot(sax.labels[es]), grid), grid, study.views, es)
-    return Case(name, study, ed, es, contours, shape.meshes()["myocardium"])
+    return Case(name, study, ed, es, contours)
 
 
 def read_guide_points(folder: Path, kinds: tuple[str, ...]) -> list[Tensor]:
@@ -120,4 +126,4 @@ def guide_point_case(folder: Path) -> Case:
         contours[view] = [
             points[(depths - k * cine.grid.spacing[2]).abs() < 0.1] for k in range(cine.grid.shape[2])
         ]
-    return Case("biv-me", study, 0, es, contours, torch.cat([sax, long_axes]))
+    return Case("biv-me", study, 0, es, contours)

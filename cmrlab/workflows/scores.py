@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cmrlab.data.preprocessing import PAPER_LONG_AXES, PAPER_PIXEL_MM
+from cmrlab.data.segmentation import grid_around
 from cmrlab.data.study import MYOCARDIUM
 from cmrlab.geometry.mesh import Mesh
 from cmrlab.measures.overlap import dice
@@ -19,7 +20,9 @@ from cmrlab.measures.surfaces import (
     surface_distance,
     vertex_error,
 )
+from cmrlab.tracking.heart import find_shape
 from cmrlab.tracking.result import Tracking
+from cmrlab.tracking.shape import one_hot
 from cmrlab.workflows.cases import Case, wall_contours
 
 PAPER_VIEWS = ("sax", *PAPER_LONG_AXES)
@@ -32,9 +35,18 @@ def surface_scores(tracking: Tracking, case: Case) -> dict[str, float]:
         true = replace(wall, vertices=truth.move(tracking.vertices[tracking.ed].cpu(), case.es))
         error = float(vertex_error(wall.vertices, true.vertices))
         return {"Surface": float(surface_distance(wall, true)), "Vertex": error}
-    if isinstance(case.surface, Mesh):
-        return {"Surface": float(surface_distance(wall, case.surface))}
-    return {} if case.surface is None else {"Surface": float(distances_to_mesh(case.surface, wall).mean())}
+    # What was drawn on the slices moves with them, so the reference is built on the tracking's alignment.
+    views = {name: tracking.lined_up(cine) for name, cine in case.study.views.items()}
+    if (labels := views["sax"].labels.get(case.es)) is not None:
+        grid = grid_around(views["sax"], labels, views["sax"].grid)
+        shape, _ = find_shape(views["sax"].resample(one_hot(labels), grid), grid, views, case.es)
+        return {"Surface": float(surface_distance(wall, shape.meshes()["myocardium"]))}
+    points = [
+        contour + shift
+        for name, contours in case.contours.items()
+        for contour, shift in zip(contours, views[name].shifts - case.study.views[name].shifts)
+    ]
+    return {"Surface": float(distances_to_mesh(torch.cat(points), wall).mean())}
 
 
 def score(tracking: Tracking, case: Case) -> dict[str, float]:
@@ -66,6 +78,6 @@ def _hausdorff(slices: list[tuple[Tensor, Tensor]]) -> float:
 
 def _boundary_f(slices: list[tuple[Tensor, Tensor]], case: Case) -> float:
     """The mean over the slices where either has a contour. Guide points do not cover every slice."""
-    complete = not isinstance(case.surface, Tensor)
+    complete = case.es in case.study.views["sax"].labels
     scored = [(found, true) for found, true in slices if len(true) or (complete and len(found))]
     return 100 * fmean(boundary_f_score(found, true, PAPER_PIXEL_MM) for found, true in scored)

@@ -8,7 +8,7 @@ from cmrlab.data.preprocessing import Volume, between_slices, boundary_targets, 
 from cmrlab.networks.hybrid import PaperNet
 from cmrlab.tracking.heart import find_start
 from cmrlab.tracking.inputs import read_scene
-from cmrlab.tracking.scene import make_scene, world_to_scene
+from cmrlab.tracking.scene import make_scene
 from tests.helpers import oblique_grid
 
 
@@ -32,7 +32,7 @@ def test_the_papers_crops_have_its_sizes_and_hold_the_lv_in_their_middle(short_s
     views, box = read_scene(PaperNet(), make_scene(heart, [2]))
     assert views.sax.shape == (2, 1, 128, 128, 64) and views.long_axes.shape == (2, 2, 128, 128)
     np.testing.assert_allclose(box.spacing, [1.25, 1.25, 2])
-    centre = box.moved(world_to_scene(heart).inverse()).centre
+    centre = box.moved(heart.world_to_scene.inverse()).centre
     for plane in (short_study.views[name].grid for name in ("sax", "2ch", "4ch")):
         assert abs((centre - plane.centre) @ plane.normal) < 0.01
     blood = [views.sax[0, 0, 62:66, 62:66, 32].mean(), *views.long_axes[0, :, 62:66, 62:66].mean(dim=(1, 2))]
