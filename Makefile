@@ -31,6 +31,8 @@ benchmarks: .venv/dev.installed
 	$(BIN)/python -m benchmarks.phantoms
 	$(BIN)/python -m benchmarks.silver
 	$(BIN)/python -m benchmarks.alignment
+	$(BIN)/python -m benchmarks.function
+	$(BIN)/python -m benchmarks.quality
 	$(BIN)/python -m benchmarks.realism
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.networks

@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import torch
 
@@ -14,6 +16,8 @@ from cmrlab.data.study import Study
 from cmrlab.simulation.anatomy import KINDS
 from cmrlab.tracking.baselines import demons_pair, register_frames
 from cmrlab.tracking.learned import NETWORKS
+from cmrlab.tracking.result import Tracking
+from cmrlab.workflows.report import report_html
 from cmrlab.workflows.tables import Table
 
 PEAK_MEMORY = """
@@ -25,6 +29,11 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform ==
 
 def scan_to_meshes(study: Study, method: str = "fit") -> object:
     return cmrlab.track(study, method).surfaces
+
+
+def export_afresh(tracking: Tracking) -> None:
+    with TemporaryDirectory() as folder:
+        replace(tracking).export(folder)
 
 
 def time_scan(path: Path) -> dict[str, float]:
@@ -42,6 +51,8 @@ def time_scan(path: Path) -> dict[str, float]:
         "Ratio": theirs / ours,
         **networks,
         "Ratio, slower registration network": theirs / max(networks["voxelmorph"], networks["vit-vnet"]),
+        "analysis and report": seconds(lambda: report_html(replace(tracking))),  # a copy has nothing cached
+        "export": seconds(partial(export_afresh, tracking)),
         "show": seconds(tracking.show),
         "play": seconds(tracking.play),
     }
@@ -62,6 +73,11 @@ def main() -> None:
     for command in (["--help"], ["info", str(scans[0])], ["demo"]):
         run = partial(subprocess.check_output, [sys.executable, "-m", "cmrlab", *command])
         print(f"cmrlab {command[0]}: {seconds(run):.2f} s")
+    patients = sorted((data / "acdc" / "training").glob("patient*"))
+    for name, paths in {"one scan": scans[:1], "20 ACDC patients": patients[4::5]}.items():
+        with TemporaryDirectory() as folder:
+            run = partial(subprocess.check_output, [sys.executable, "-m", "cmrlab", "track", *paths, "-o", folder])
+            print(f"cmrlab track, {name}: {seconds(run, 1):.1f} s, and {seconds(run, 1):.1f} s to resume")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ _HOMES = {
     "train": "training.loop",
     "make_plan": "training.recipes",
     "train_plan": "training.runs",
+    "track_cohort": "workflows.cohort",
     "evaluate": "workflows.evaluation",
 }
 __all__ = list(_HOMES)

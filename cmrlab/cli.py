@@ -6,11 +6,13 @@ import argparse
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
 import cmrlab
 from cmrlab.errors import InputError, check_choice
 
+ALIGN_HELP = "how to line up the slices: jumps (the default), collinear or none"
 TRAINING_CHANGES: dict[str, tuple[type, str]] = {
     "network": (str, "compact, paper, unet3d, vit-vnet, vit-vnet-paper, voxelmorph or segmenter"),
     "loss": (str, "paper; or tissue for mesh networks and mm for registration networks"),
@@ -35,15 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=cmrlab.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
+    _add_track(commands.add_parser("track", help="track one scan or a cohort, and write results and reports"))
+
     info = commands.add_parser("info", help="say which views a scan holds, and what is left out")
     info.add_argument("path", help="a DICOM folder, an ACDC folder, or a NIfTI file or folder")
-    info.add_argument(
-        "--view",
-        action="append",
-        default=[],
-        metavar="VIEW=NAME",
-        help="choose a view by series number, folder or file name, as in 4ch=Se6; 4ch= drops it",
-    )
+    _add_view(info)
     info.set_defaults(run=_info)
 
     demo = commands.add_parser("demo", help="track a simulated heart, and compare with its true motion")
@@ -62,6 +60,40 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"cmrlab: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def _add_view(command: argparse._ActionsContainer) -> None:
+    meaning = "choose a view by series number, folder or file name, as in 4ch=Se6; 4ch= drops it"
+    command.add_argument("--view", action="append", default=[], metavar="VIEW=NAME", help=meaning)
+
+
+def _add_track(track: argparse.ArgumentParser) -> None:
+    track.epilog = "Run the same command again to resume: only what has changed is redone."
+    track.add_argument(
+        "paths", nargs="+", metavar="PATH", help="scans, or one CSV file with the columns id and path"
+    )
+    track.add_argument("-o", "--out", required=True, help="the folder for the results")
+    track.add_argument(
+        "--method", default="fit", help="fit, mesh-net, vit-vnet, voxelmorph, unet3d, demons, ffd, ..."
+    )
+    track.add_argument(
+        "--labels", default="ed", help="which of a scan's labels to use: ed (the default), none or all"
+    )
+    track.add_argument("--align", default="jumps", help=ALIGN_HELP)
+    track.add_argument("--weights", nargs="+", help="your own, for the method's network or the segmenter")
+    track.add_argument("--device", help="where to track, such as cuda; by default the CPU")
+    track.add_argument("--movie", choices=["png", "gif", "mp4"], help="also render the mesh; this needs OpenGL")
+    track.add_argument("--overwrite", action="store_true", help="redo all, and replace the results of other scans")
+    one = track.add_argument_group("for one scan; a cohort's CSV has columns for these")
+    _add_view(one)
+    one.add_argument("--ed", type=int, help="the end-diastolic frame, counting from 0")
+    one.add_argument(
+        "--label-file", type=Path, help="NIfTI labels, such as an edited ed_labels.nii.gz with its --ed"
+    )
+    many = track.add_argument_group("for a cohort")
+    many.add_argument("--jobs", type=int, help="how many processes; by default up to one for each core")
+    many.add_argument("--dask", metavar="ADDRESS", help="run on this Dask scheduler's workers")
+    track.set_defaults(run=_track)
 
 
 def _add_train(train: argparse.ArgumentParser) -> None:
@@ -91,7 +123,7 @@ def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
         help="Meng et al.'s three tables, or Upendra et al.'s two standards",
     )
     evaluate.add_argument("--methods", nargs="*", help="by default ffd, demons and the table's networks")
-    evaluate.add_argument("--align", help="how to line up the slices: jumps (the default), collinear or none")
+    evaluate.add_argument("--align", help=ALIGN_HELP)
     evaluate.add_argument(
         "--t-tests",
         metavar="ROW",
@@ -108,14 +140,48 @@ def _add_evaluate(evaluate: argparse.ArgumentParser) -> None:
     evaluate.set_defaults(run=_evaluate)
 
 
-def _info(arguments: argparse.Namespace) -> None:
+def _views(choices: list[str]) -> dict[str, str | None]:
     views = {}
-    for choice in arguments.view:
+    for choice in choices:
         view, equals, name = choice.partition("=")
         if not equals:
             raise InputError(f"--view takes VIEW=NAME, as in 4ch=Se6; got {choice!r}")
         views[view.lower()] = name or None
-    print(cmrlab.load(arguments.path, views=views).describe())
+    return views
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    print(cmrlab.load(arguments.path, views=_views(arguments.view)).describe())
+
+
+def _track(arguments: argparse.Namespace) -> None:
+    from cmrlab.workflows.export import REPORT
+    from cmrlab.workflows.process import Settings, process
+    from cmrlab.workflows.subjects import Subject, is_table
+
+    out, (first, *others) = Path(arguments.out).expanduser(), [Path(path).expanduser() for path in arguments.paths]
+    settings = {field.name: getattr(arguments, field.name) for field in fields(Settings)}
+    if others or is_table(first):
+        if arguments.view or arguments.ed is not None or arguments.label_file:
+            raise InputError("--view, --ed and --label-file are for one scan; a cohort's CSV has columns for them")
+        rows = cmrlab.track_cohort(arguments.paths, out, arguments.jobs, arguments.dask, **settings)
+        for row, path in zip(rows, arguments.paths if others else []):  # only the terminal says which is which
+            print(f"{row['id']} is {path}")
+        tracked, passed = sum(row["severity"] is not None for row in rows), sum(row["passed"] for row in rows)
+        print(f"{tracked} of {len(rows)} subjects were tracked, and {passed} passed. Open {out / 'index.html'}")
+        if not tracked:
+            raise InputError("no subject could be tracked")
+        return
+    label_file = arguments.label_file and arguments.label_file.expanduser()
+    summary = process(
+        Subject("", first, label_file, arguments.ed, _views(arguments.view)), out, Settings(**settings)
+    )
+    for name in ("edv_ml", "ef_percent", "mass_g", "gcs_percent", "gls_percent", "grs_percent"):
+        print(
+            f"{name:<12}",
+            f"None: {summary['reasons'][name]}" if summary[name] is None else f"{summary[name]:6.1f}",
+        )
+    print(f"Quality {summary['quality']['verdict']}. Open {out / REPORT}")
 
 
 def _demo(arguments: argparse.Namespace) -> None:

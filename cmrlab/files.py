@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import csv
+import hashlib
 import json
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +15,8 @@ from typing import Any
 from cmrlab.errors import InputError
 
 
-@contextmanager
-def new_folder(path: str | Path, overwrite: bool, own_files: Sequence[str]) -> Iterator[Path]:
-    """Yield a scratch folder that becomes `path` only if the block finishes.
+def check_folder(path: str | Path, overwrite: bool, own_files: Sequence[str]) -> Path:
+    """Raise an InputError unless a result may be saved here.
 
     A folder with files in it is replaced only with `overwrite`, and only if it is a result of this kind:
     it holds `own_files[0]`, the manifest, and nothing but `own_files`. So no file of a user's is deleted.
@@ -32,7 +34,13 @@ def new_folder(path: str | Path, overwrite: bool, own_files: Sequence[str]) -> I
         raise InputError(f"{path} already holds a result; give a new folder, or pass overwrite=True")
     if path == Path.cwd():
         raise InputError(f"{path} is the working directory; give a new folder to save into")
+    return path
 
+
+@contextmanager
+def new_folder(path: str | Path, overwrite: bool, own_files: Sequence[str]) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block finishes, under the rules of `check_folder`."""
+    path = check_folder(path, overwrite, own_files)
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as scratch:
         new, old = Path(scratch, "new"), Path(scratch, "old")
@@ -59,3 +67,26 @@ def read_manifest(path: Path, newest_version: int, keys: Sequence[str] = ()) -> 
     if missing := [key for key in keys if key not in manifest]:
         raise InputError(f"{path} is damaged: it lacks {missing[0]!r}")
     return manifest
+
+
+def checksum(value: object) -> str:
+    """A short text that stands for bytes, or for anything whose `repr` is the same in every run."""
+    return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:16]
+
+
+def files_in(path: Path) -> list[Path]:
+    """A file, or all files below a folder but those that the system adds."""
+    found = [path, *sorted(path.rglob("[!.]*"))]
+    return [file for file in found if file.is_file() and file.name != "Thumbs.db"]
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """For spreadsheets: None and NaN are left empty, and an apostrophe keeps text from being run as a formula."""
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, float):
+            return f"{value:.5g}" if math.isfinite(value) else None
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        csv.writer(file).writerows([header, *([cell(value) for value in row] for row in rows)])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from cmrlab.data.nifti import read_labels, read_volumes
-from cmrlab.data.study import Cine, Study, check_frame
+from cmrlab.data.nifti import read_cine, read_labels
+from cmrlab.data.study import Study, check_frame
 from cmrlab.errors import InputError
 
 
@@ -25,8 +25,8 @@ def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
         return matches[0] if matches else None
 
     if whole := find(r".*_4d"):
-        volumes, grid, cycle_ms = read_volumes(whole)
-        frames = [check_frame(number - 1, len(volumes), "Info.cfg's frame, less one,") for number in numbers]
+        cine = read_cine(whole)
+        frames = [check_frame(number - 1, len(cine.images), "Info.cfg's frame, less one,") for number in numbers]
         source = whole.name
     else:
         pair = [path for number in numbers if (path := find(rf".*_frame0*{number}"))]
@@ -34,19 +34,21 @@ def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
             raise InputError(
                 f"{info_file.parent} has no _4d file, nor both of frames {numbers[0]} and {numbers[1]}"
             )
-        (first, grid, cycle_ms), (second, _, _) = map(read_volumes, pair)
-        if first.shape != second.shape or len(first) > 1:
+        first, second = map(read_cine, pair)
+        if first.images.shape != second.images.shape or len(first.images) > 1:
             raise InputError(f"{pair[0]} and {pair[1].name} must each hold one volume of the same shape")
-        volumes, frames, source = torch.cat([first, second]), [0, 1], f"{pair[0].name} and {pair[1].name}"
+        cine = replace(first, images=torch.cat([first.images, second.images]), phases=torch.tensor([0, 0.5]))
+        frames, source = [0, 1], f"{pair[0].name} and {pair[1].name}"
 
-    cine = Cine.from_arrays(volumes, grid.voxel_to_world, cycle_ms=cycle_ms)
     labels = {}
     for number, frame in zip(numbers, frames):
         if path := find(rf".*_frame0*{number}_gt"):
             # Labels share their frame file's header, which need not have the 4D file's origin.
-            _, own_grid, _ = read_volumes(path)
+            own_grid = read_cine(path).grid
             labels.update(
-                read_labels(path, replace(cine, grid=own_grid) if own_grid.shape == grid.shape else cine, frame)
+                read_labels(
+                    path, replace(cine, grid=own_grid) if own_grid.shape == cine.grid.shape else cine, frame
+                )
             )
     return Study({"sax": replace(cine, labels=labels)}, frames[0], frames[1], sources={"sax": source})
 

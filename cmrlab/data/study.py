@@ -74,6 +74,7 @@ class Cine:
     acquired: Tensor  # bool (k,); a slice that is missing from the stack keeps its place, and is blank
     shifts: Tensor  # (k, 3) known breath-hold shifts: add them to a slice's points to line it up
     cycle_ms: float | None
+    header: Any = None  # the geometry of the NIfTI file that it came from, for results that must lie on that
 
     @classmethod
     def from_arrays(

@@ -39,6 +39,9 @@ class Mesh:
     def __getitem__(self, frame: int) -> Mesh:
         return replace(self, vertices=self.vertices[frame])
 
+    def cpu(self) -> Mesh:
+        return Mesh(self.vertices.cpu(), self.faces.cpu(), None if self.sides is None else self.sides.cpu())
+
     def area_vectors(self) -> Tensor:
         """([frame,] face, 3): each face's outward normal times its area in mm^2."""
         a, b, c = (self.vertices.index_select(-2, corner) for corner in self.faces.T)
@@ -66,6 +69,14 @@ class Mesh:
         degrees = torch.bincount(pairs // count, minlength=count)
         filled = torch.arange(int(degrees.max()), device=pairs.device) < degrees[:, None]
         return torch.full_like(filled, -1, dtype=torch.long).masked_scatter_(filled, pairs % count)
+
+    def coarsened(self, mm: float) -> tuple[Tensor, Tensor]:
+        """To draw a still mesh: the vertices to keep, one per side in each cube of `mm`, and their faces."""
+        cells = ((self.vertices - self.vertices.amin(dim=0)) / mm).long() @ torch.tensor([4, 4_000, 4_000_000])
+        _, cell = (cells if self.sides is None else cells + self.sides).unique(return_inverse=True)
+        kept = torch.zeros(int(cell.max()) + 1, dtype=torch.long).scatter_(0, cell, torch.arange(len(cell)))
+        faces = cell[self.faces]
+        return kept, faces[(faces != faces.roll(1, dims=1)).all(dim=1)]
 
     def is_watertight(self) -> bool:
         """Whether each edge borders exactly two faces, which run along it in opposite directions."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -85,7 +85,7 @@ class ViTVNet(RegistrationNetwork):
         self.settings = {"preset": preset}
         self.pools, positions, width, layers, heads, hidden, dropout, decoder, norm = PRESETS[preset]
         self.patch = [math.prod(factors) for factors in zip(*self.pools)]
-        on_features = [math.prod(factors) for factors in zip(*self.pools[len(ENCODER) - 1 :])]
+        on_features: Any = [math.prod(factors) for factors in zip(*self.pools[len(ENCODER) - 1 :])]
         self.encoder = nn.ModuleList(map(two_convolutions, (2, *ENCODER), ENCODER))
         self.embed = nn.Conv3d(ENCODER[-1], width, on_features, on_features)
         self.positions = nn.Parameter(0.02 * torch.randn(width, math.prod(positions)))
@@ -123,6 +123,6 @@ class ViTVNet(RegistrationNetwork):
         tokens, maps = self.encode(as_pair(moving, fixed))[0], []
         patches, tokens = tokens.shape[1:4], tokens.flatten(1, 3)
         for layer in self.layers:
-            maps.append(layer.attention(tokens)[0])
+            maps.append(cast(TransformerLayer, layer).attention(tokens)[0])
             tokens = layer(tokens)
         return torch.stack(maps).reshape(len(maps), -1, *patches, *patches)

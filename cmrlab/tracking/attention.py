@@ -17,7 +17,7 @@ from cmrlab.tracking.inputs import box_for
 from cmrlab.tracking.learned import load_network
 from cmrlab.tracking.registration import read_stack
 from cmrlab.tracking.scene import scene_images
-from cmrlab.tracking.track import sort_weights
+from cmrlab.tracking.track import Weights, sort_weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +63,7 @@ class Attention:
 
 
 @torch.no_grad()
-def attention(study: Study, frame: int | None = None, weights: Any = None) -> Attention:
+def attention(study: Study, frame: int | None = None, weights: Weights = None) -> Attention:
     """The attention of `"vit-vnet"` between ED and a frame, by default the emptiest; `weights` as in `track`."""
     sax = study.views["sax"]
     frame = None if frame is None else check_frame(frame, len(sax.images))

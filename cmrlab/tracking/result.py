@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from cmrlab.data.preprocessing import Volume
 from cmrlab.data.study import LV, MYOCARDIUM, RV, Cine, as_labels, check_frame, map_points, slices_with
 from cmrlab.errors import check_choice
 from cmrlab.geometry.distance import signed_distance
@@ -22,7 +23,10 @@ from cmrlab.tracking.shape import Plane, close_ends, one_hot, regions, round_off
 if TYPE_CHECKING:
     import pyvista
 
-    from cmrlab.analysis.summary import Summary
+    from cmrlab.analysis.function import Function
+    from cmrlab.analysis.measures import Measures
+    from cmrlab.analysis.quality import Verdict
+    from cmrlab.analysis.wall import Wall
 
 
 @dataclass(eq=False, repr=False)
@@ -38,6 +42,8 @@ class Tracking:
     scan_grid: Grid  # the whole short axis's
     base: Plane  # where the meshes are cut at ED; its normal points to the apex
     unsupported: dict[str, str]  # the measures that this scan cannot support, with the reason
+    segmented: Volume | None = None  # for `quality`: the segmenter's labels, and how sure it is in %
+    settings: dict[str, Any] | None = None  # what `track` was asked, and the checksums of its weights
 
     def __post_init__(self) -> None:
         self._sources: dict[int, Tensor] = {}
@@ -64,6 +70,13 @@ class Tracking:
     def faces(self) -> Tensor:
         return self.ed_surfaces["myocardium"].faces
 
+    @property
+    def window(self) -> tuple[slice, slice]:
+        """Where the cropped short axis lies among the scan's voxels (i, j)."""
+        grid = self.views["sax"].grid
+        i, j, _ = self.scan_grid.to_voxel(grid.to_world(torch.zeros(3))).round().long().tolist()
+        return slice(i, i + grid.shape[0]), slice(j, j + grid.shape[1])
+
     def move(self, points: Any, frame: int) -> Any:
         """Points (n, 3) of the ED frame to where they are in `frame`. An array gives an array."""
         field = self.forward[check_frame(frame, len(self.field))]
@@ -78,8 +91,7 @@ class Tracking:
         frame, sax = check_frame(frame, len(self.field)), self.views["sax"]
         warped = as_labels(labels, self.scan_grid.shape).to(sax.images.device)
         if self.field.displacements[frame].any():
-            i, j, _ = self.scan_grid.to_voxel(sax.grid.to_world(torch.zeros(3))).round().long().tolist()
-            window = warped[i : i + sax.grid.shape[0], j : j + sax.grid.shape[1]]
+            window = warped[self.window]
             distances = round_off(signed_distance(regions(sax.resample(one_hot(window), sax.grid)), sax.grid))
             closed, sources = close_ends(distances, sax.grid), self._at_ed(frame)
             cavity, left, _ = (sample(*closed, self._end_at_base(sources, window >= MYOCARDIUM)) < 0).unbind(-1)
@@ -133,15 +145,51 @@ class Tracking:
                 return replace(view, shifts=own.shifts[nearest.long()])
         return view
 
-    def volumes(self) -> dict[str, Tensor]:
-        """Each surface's volume in mL, per frame."""
-        return {name: mesh.volume_ml() for name, mesh in self.surfaces.items()}
+    def volumes(self, truth: Any = None) -> dict[str, Tensor]:
+        """Each surface's volume in mL, per frame; with a phantom's `truth`, under its motion."""
+        if truth is None:
+            return {name: mesh.volume_ml() for name, mesh in self.surfaces.items()}
+        return {
+            name: torch.stack(
+                [replace(mesh, vertices=truth.move(mesh.vertices, t)).volume_ml() for t in range(len(self.field))]
+            )
+            for name, mesh in self.ed_surfaces.items()
+        }
 
-    def summary(self) -> Summary:
-        """The LV's volumes, ejection fraction, mass and MAPSE as a dict. `.reasons` explains each None."""
-        from cmrlab.analysis.summary import summarise
+    @cached_property
+    def wall(self) -> Wall:
+        """The myocardium in anatomical terms: the LV's `axes`, and each vertex's `directions` and `segments`."""
+        from cmrlab.analysis.wall import find_wall
 
-        return summarise(self)
+        return find_wall(self.ed_surfaces, self.base, self.scan_grid)
+
+    @cached_property
+    def function(self) -> Function:
+        from cmrlab.analysis.function import Function
+
+        return Function(self)
+
+    def summary(self) -> Measures:
+        """Volumes, ejection fraction, mass, global strains and more, as a dict. `.reasons` explains each None."""
+        return self.function.summary()
+
+    def curves(self) -> Measures:
+        """The global measures in every frame, each as (frame,)."""
+        return self.function.curves()
+
+    def strain(self) -> Measures:
+        """ "circumferential", "longitudinal", "radial", "thickness" and "thickening", each over the whole wall."""
+        return self.function.strain()
+
+    def segments(self) -> Measures:
+        """The same and "time_to_peak", each as (17,) for the AHA segments."""
+        return self.function.segments()
+
+    def quality(self) -> Verdict:
+        """Whether this tracking can be trusted, judged without any truth."""
+        from cmrlab.analysis.quality import judge
+
+        return judge(self)
 
     def distance_to(self, other: Tracking, frame: int, surface: str = "myocardium") -> Tensor:
         """(vertex,): the model-to-model distance in mm to another tracking's surface, negative inside it."""
@@ -165,11 +213,15 @@ class Tracking:
         )
         return result
 
-    def play(self) -> Any:
-        """The 3D player: the beating mesh among its cine planes."""
+    def play(self, colour: str | None = None, reference: Any = None, beside: Tracking | None = None) -> Any:
+        """The 3D player: the beating mesh among its cine planes, and next to it another tracking's if given.
+
+        colour: for the wall; any of `strain()`, "displacement", or "error" against a `reference`, which is a
+            phantom's truth or another tracking.
+        """
         from cmrlab.viz.player import play
 
-        return play(self)
+        return play([self] if beside is None else [self, beside], colour, reference)
 
     def show(self) -> Any:
         """The cine viewer, with the meshes' contours on every view."""
@@ -178,10 +230,30 @@ class Tracking:
         return view_tracking(self)
 
     def plot(self) -> Any:
-        """The volume curves and the descent of the base."""
-        from cmrlab.viz.plots import plot_function
+        """The curves of volume, strain, strain rate, the base's descent and twist."""
+        from cmrlab.viz.function_plots import plot_function
 
         return plot_function(self)
+
+    def bullseye(self, *names: str) -> Any:
+        """These measures of `segments()`, by default the strains, on the AHA's 17 segments."""
+        from cmrlab.viz.function_plots import plot_bullseyes
+
+        return plot_bullseyes(self, names)
+
+    def render(
+        self, path: str | Path, colour: str | None = None, frame: int | None = None, reference: Any = None
+    ) -> None:
+        """Write a new .png of one frame, or a .gif or .mp4 of the cycle, coloured as in `play`."""
+        from cmrlab.viz.movies import render
+
+        render(self, Path(path).expanduser(), colour, frame, reference)
+
+    def export(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Save, and add the report and files for other programs: tables, NIfTI labels and a ParaView series."""
+        from cmrlab.workflows.export import export
+
+        export(self, folder, overwrite)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write everything that `load` needs into a new folder, whole or not at all."""

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from cmrlab import __version__
+from cmrlab.data.preprocessing import Volume
 from cmrlab.data.study import Cine
 from cmrlab.errors import InputError
 from cmrlab.files import new_folder, read_manifest
@@ -25,6 +26,11 @@ MANIFEST, ARRAYS = "tracking.json", "tracking.safetensors"
 
 
 def save_tracking(tracking: Tracking, folder: str | Path, overwrite: bool) -> None:
+    with new_folder(folder, overwrite, (MANIFEST, ARRAYS)) as scratch:
+        write_tracking(tracking, scratch)
+
+
+def write_tracking(tracking: Tracking, folder: Path) -> None:
     arrays = {"displacements": tracking.field.displacements}
     for name, mesh in tracking.ed_surfaces.items():
         arrays.update({f"{name}.{part}": array for part, array in vars(mesh).items() if array is not None})
@@ -41,10 +47,15 @@ def save_tracking(tracking: Tracking, folder: str | Path, overwrite: bool) -> No
         "scan_grid": _describe(tracking.scan_grid),
         "base": {"point": tracking.base.point.tolist(), "normal": tracking.base.normal.tolist()},
         "unsupported": tracking.unsupported,
+        "settings": tracking.settings,
     }
-    with new_folder(folder, overwrite, (MANIFEST, ARRAYS)) as scratch:
-        (scratch / ARRAYS).write_bytes(save({name: array.cpu().contiguous() for name, array in arrays.items()}))
-        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    if tracking.segmented:
+        arrays["segmented"], manifest["segmented_grid"] = (
+            tracking.segmented.values,
+            _describe(tracking.segmented.grid),
+        )
+    (folder / ARRAYS).write_bytes(save({name: array.cpu().contiguous() for name, array in arrays.items()}))
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
 def load_tracking(folder: str | Path) -> Tracking:
@@ -71,6 +82,8 @@ def load_tracking(folder: str | Path) -> Tracking:
             Grid(**manifest["scan_grid"]),
             Plane(torch.tensor(manifest["base"]["point"]), torch.tensor(manifest["base"]["normal"])),
             manifest["unsupported"],
+            Volume(arrays["segmented"], Grid(**manifest["segmented_grid"])) if "segmented" in arrays else None,
+            manifest.get("settings"),
         )
     except (OSError, SafetensorError, KeyError) as error:
         raise InputError(f"the tracking in {folder} is incomplete or damaged: {error}") from error

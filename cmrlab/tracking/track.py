@@ -6,14 +6,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any, Union
 
 import torch
 
+from cmrlab import __version__
 from cmrlab.data.alignment import RULES
+from cmrlab.data.preprocessing import Volume
 from cmrlab.data.study import Study, check_frame
 from cmrlab.errors import InputError, check_choice
+from cmrlab.files import checksum
 from cmrlab.geometry.field import MotionField
-from cmrlab.networks.checkpoints import network_name
+from cmrlab.networks.checkpoints import SHIPPED, network_name
 from cmrlab.networks.segmenter import Segmenter
 from cmrlab.tracking.baselines import demons, ffd, no_motion, paper_ffd
 from cmrlab.tracking.coverage import unsupported_measures
@@ -30,6 +34,8 @@ TRACKERS: dict[str, Callable[[Heart], MotionField]] = {
     "none": no_motion,
 }
 METHODS = (*TRACKERS, *NETWORKS)
+LABEL_USES = ("ed", "none", "all")
+Weights = Union[str, Path, Sequence[Union[str, Path]], None]
 
 
 def track(
@@ -38,7 +44,7 @@ def track(
     labels: str = "ed",
     ed: int | None = None,
     device: torch.device | str | None = None,
-    weights: str | Path | Sequence[str | Path] | None = None,
+    weights: Weights = None,
     align: str = "jumps",
 ) -> Tracking:
     """Build the heart's meshes at end-diastole (ED) and follow them through the cycle.
@@ -56,27 +62,36 @@ def track(
     if not isinstance(study, Study):
         raise InputError(f"track needs a Study, such as cmrlab.load(path) returns; got {type(study).__name__}")
     check_choice("method", method, METHODS)
-    check_choice("labels", labels, ("ed", "none", "all"))
+    check_choice("labels", labels, LABEL_USES)
     check_choice("align", align, RULES)
     sax = study.views["sax"]
     if len(sax.images) < 2:
         raise InputError("tracking needs at least 2 frames; the short axis has 1")
     ed = study.ed if ed is None else check_frame(ed, len(sax.images), "ed")
 
-    try:
-        device = torch.empty(0, device=device or sax.images.device).device
-    except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without that device
-        raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from error
-
+    device = usable_device(device or sax.images.device)
     views = {name: cine.to(device) for name, cine in study.views.items()}
     segmenter_weights, own_weights = sort_weights(weights, method)
     tracker = TRACKERS.get(method) or partial(network_motion, network=load_network(method, own_weights, device))
     heart = find_start(views, labels, ed, segmenter_weights, align)
     field = tracker(heart)
     es = int(heart.cavity_ml.argmin())
-    shape = heart.shape
+    shape, (sureness, classes) = heart.shape, heart.probabilities.max(dim=1)
     tracking = Tracking(
-        method, heart.ed, es, shape.meshes(), field, heart.views, sax.grid, shape.base, unsupported_measures(heart)
+        method,
+        heart.ed,
+        es,
+        shape.meshes(),
+        field,
+        heart.views,
+        sax.grid,
+        shape.base,
+        unsupported_measures(heart),
+        Volume(torch.stack([classes.byte(), (100 * sureness).byte()], dim=1), shape.grid),
+        {
+            **describe_run(method, labels, align, weights),
+            "ed_mesh_from": "labels" if labels != "none" and heart.ed in sax.labels else "segmenter",
+        },
     )
     if study.es not in (None, heart.ed):
         tracking.es = study.es
@@ -85,7 +100,25 @@ def track(
     return tracking
 
 
-def split_off_segmenters(weights: str | Path | Sequence[str | Path] | None) -> tuple[list[Path], list[Path]]:
+def usable_device(device: torch.device | str) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:  # torch asserts when it was built without that device
+        raise InputError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from error
+
+
+def describe_run(method: str, labels: str, align: str, weights: Weights) -> dict[str, Any]:
+    """The version and settings that decide a result. Weights are named by checksum, as a path may hold a name."""
+    segmenter, own = sort_weights(weights, method)
+    files = {"segmenter": segmenter, **({method: own} if method in NETWORKS else {})}
+    used = {
+        name: f"{'own' if path else 'shipped'} {checksum((path or SHIPPED / f'{name}.safetensors').read_bytes())}"
+        for name, path in files.items()
+    }
+    return {"cmrlab_version": __version__, "method": method, "labels": labels, "align": align, "weights": used}
+
+
+def split_off_segmenters(weights: Weights) -> tuple[list[Path], list[Path]]:
     """The files that hold a segmenter, and the others. Each file says which network it holds."""
     listed = [weights] if isinstance(weights, (str, PathLike)) else weights or []
     paths = [Path(path).expanduser() for path in listed]
@@ -93,9 +126,7 @@ def split_off_segmenters(weights: str | Path | Sequence[str | Path] | None) -> t
     return segmenters, [path for path in paths if path not in segmenters]
 
 
-def sort_weights(
-    weights: str | Path | Sequence[str | Path] | None, method: str
-) -> tuple[Path | None, Path | None]:
+def sort_weights(weights: Weights, method: str) -> tuple[Path | None, Path | None]:
     """The segmenter's file and the method's own."""
     segmenters, others = split_off_segmenters(weights)
     if others and method not in NETWORKS:

@@ -14,7 +14,8 @@ from tqdm.auto import tqdm
 
 from cmrlab.data.study import Study
 from cmrlab.errors import InputError
-from cmrlab.training.cohort import Source, checksum
+from cmrlab.files import checksum, files_in
+from cmrlab.training.cohort import Source
 from cmrlab.training.subjects import prepare_subject
 
 CACHE_VERSION = 2  # raise it when the preparation or the phantom changes
@@ -37,7 +38,7 @@ def cache_subjects(
     paths = []
     for source in tqdm(sources, desc="preparing subjects", delay=1.5, leave=False):
         # The name's first half survives copying the subject. The second tells any change to its files.
-        files = [(path.name, path.stat()) for path in source.files()]
+        files = [(path.name, path.stat()) for path in (files_in(source.folder) if source.folder else [])]
         identity = checksum([variant, source.name, [(name, status.st_size) for name, status in files]])
         path = cache / f"{identity}-{checksum([CACHE_VERSION, [s.st_mtime_ns for _, s in files]])}.safetensors"
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import re
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from cmrlab.data.load import load
 from cmrlab.data.study import Study
 from cmrlab.errors import InputError
+from cmrlab.files import checksum
 from cmrlab.simulation.anatomy import KINDS
 from cmrlab.simulation.phantom import FIRST_EVALUATION_SEED, phantom, training_phantom
 
@@ -28,10 +28,6 @@ class Source:
     load: Callable[[], Study]
     folder: Path | None = None
     acdc_number: int | None = None
-
-    def files(self) -> list[Path]:
-        found = sorted(self.folder.rglob("[!.]*")) if self.folder else []
-        return [path for path in found if path.is_file() and path.name != "Thumbs.db"]
 
 
 class Split(NamedTuple):
@@ -94,8 +90,3 @@ def used_subjects(weights: str | Path | None) -> set[str]:
         return set()
     names = json.loads(split.read_bytes())
     return {*names["train"], *names["earlier"], *(set(names["validation"]) - set(names["test"]))}
-
-
-def checksum(value: object) -> str:
-    """A short text that stands for bytes, or for anything whose `repr` is the same in every run."""
-    return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:16]

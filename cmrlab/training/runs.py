@@ -15,13 +15,14 @@ import torch
 from accelerate import Accelerator
 
 from cmrlab.errors import InputError
+from cmrlab.files import checksum
 from cmrlab.networks.checkpoints import SHIPPED, load_weights
 from cmrlab.networks.compact import CompactNet
 from cmrlab.networks.hybrid import PaperNet
 from cmrlab.networks.motion import MotionNetwork
 from cmrlab.networks.segmenter import Segmenter
 from cmrlab.training.cache import cache_subjects, cohort_checksum
-from cmrlab.training.cohort import PAPER_SPLIT, Source, Split, checksum, folder_split, phantom_split, used_subjects
+from cmrlab.training.cohort import PAPER_SPLIT, Source, Split, folder_split, phantom_split, used_subjects
 from cmrlab.training.loop import History, start_accelerator, train
 from cmrlab.training.motion import motion_task
 from cmrlab.training.objectives import PaperLoss

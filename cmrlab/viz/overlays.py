@@ -20,7 +20,8 @@ MOST_SLICES, COLUMNS = 15, 5
 def plot_overlay(cine: Cine, frame: int, values: Tensor, label: str, point: Tensor | None = None) -> Figure:
     """`values` (i, j, k) over one frame; low ones and NaN are transparent. A cross marks a world point."""
     values, greys = values.cpu(), grey_levels(cine)[frame]
-    count, scale = cine.grid.shape[2], Normalize(*map(float, values[values.isfinite()].aminmax()))
+    low, high = values[values.isfinite()].aminmax()
+    count, scale = cine.grid.shape[2], Normalize(float(low), float(high))
     marked = None if point is None else round(float(cine.grid.to_voxel(point)[2]))
     step = math.ceil(count / MOST_SLICES)
     slices = range((marked or 0) % step, count, step)
@@ -35,11 +36,13 @@ def plot_overlay(cine: Cine, frame: int, values: Tensor, label: str, point: Tens
     for panel, k in zip(panels.flat, slices):
         colours = pyplot.get_cmap("plasma")(shares := scale(values[:, :, k].T.numpy()).filled(0))
         colours[..., 3] *= 0.7 * np.nan_to_num(shares)
-        panel.imshow(greys[:, :, k].T, cmap="gray", vmin=0, vmax=255, aspect=aspect)
+        panel.imshow(greys[:, :, k].T.numpy(), cmap="gray", vmin=0, vmax=255, aspect=aspect)
         panel.imshow(colours, aspect=aspect)
         panel.set_title(f"Slice {k}", size="medium")
         if point is not None and k == marked:
-            panel.plot(*cine.grid.to_voxel(point - cine.shifts[k])[:2], "+", color="#56B4E9", ms=12, mew=2)
+            panel.plot(
+                *cine.grid.to_voxel(point - cine.shifts[k])[:2].tolist(), "+", color="#56B4E9", ms=12, mew=2
+            )
     figure.colorbar(ScalarMappable(scale, "plasma"), ax=panels, label=label, shrink=0.9)
     pyplot.close(figure)
     return figure

@@ -1,4 +1,4 @@
-"""Curves over the cardiac cycle, and over a training run."""
+"""Plots over many subjects, and over a training run."""
 
 from __future__ import annotations
 
@@ -10,33 +10,33 @@ import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from cmrlab.analysis.summary import base_descent
-from cmrlab.tracking.result import Tracking
-from cmrlab.viz.style import COLOURS, NAMES
+from cmrlab.viz.style import COLOURS
 
 
-def plot_function(tracking: Tracking) -> Figure:
-    """Volumes against frame and, where the scan shows it, the descent of the base."""
-    shows_base = "mapse_mm" not in tracking.unsupported
-    figure, panels = pyplot.subplots(
-        1, 1 + shows_base, figsize=(5 + 5 * shows_base, 3.4), layout="constrained", squeeze=False
-    )
-    for name, volume in tracking.volumes().items():
-        panels[0, 0].plot(
-            volume.cpu(), "--" if name == "myocardium" else ".-", color=COLOURS[name], label=NAMES[name]
+def plot_bland_altman(pairs: dict[str, list[tuple[float, float, bool]]]) -> Figure:
+    """A panel for each measure, from each subject's value, its reference, and whether it passed the verdict."""
+    columns = min(3, len(pairs))
+    rows = math.ceil(len(pairs) / columns)
+    figure = pyplot.figure(figsize=(3.9 * columns, 3.4 * rows), layout="constrained")
+    for index, (label, own) in enumerate(pairs.items(), start=1):
+        ours, theirs, passed = map(np.array, zip(*own))
+        means, differences = (ours + theirs) / 2, ours - theirs
+        panel = figure.add_subplot(
+            rows, columns, index, xlabel="Mean of the two", ylabel="cmrlab less the reference"
         )
-    panels[0, 0].set(ylabel="Volume (mL)", ylim=(0, None))
-    panels[0, 0].legend(frameon=False, loc="lower center", ncols=3, fontsize="small")
-    if shows_base:
-        panels[0, 1].plot(base_descent(tracking).cpu(), ".-", color="black")
-        panels[0, 1].set(ylabel="Descent of the base (mm)")
-    for panel in panels[0]:
-        panel.set_xlabel("Frame")
-        panel.xaxis.get_major_locator().set_params(integer=True)
-        panel.secondary_xaxis("top").set_xticks([tracking.ed, tracking.es], ["ED", "ES"])
-        for frame in (tracking.ed, tracking.es):
-            panel.axvline(frame, color="0.85", zorder=0)
-    pyplot.close(figure)  # or a notebook would show it twice
+        panel.plot(means[passed], differences[passed], "o", color="#0072B2")
+        if not passed.all():
+            panel.plot(means[~passed], differences[~passed], "x", color=COLOURS["lv"], label="Failed the verdict")
+            panel.legend(fontsize="small")
+        bias, result = differences.mean(), f"n = {len(own)}, bias {differences.mean():.1f}"
+        panel.axhline(bias, color="black")
+        if len(own) > 1:
+            low, high = bias + 1.96 * differences.std(ddof=1) * np.array([-1, 1])
+            result += f", 95 % limits {low:.1f} to {high:.1f}"
+            for limit in (low, high):
+                panel.axhline(limit, color="0.5", linestyle="--")
+        panel.set_title(f"{label}\n{result}", size="medium")
+    pyplot.close(figure)
     return figure
 
 

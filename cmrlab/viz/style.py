@@ -2,6 +2,7 @@
 
 import base64
 import io
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,4 +28,15 @@ def jpeg_address(pixels: np.ndarray) -> str:
     """A data URL of a uint8 picture (row, column)."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=90)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_address(file.getvalue(), "jpeg")
+
+
+def figure_address(figure: Any) -> str:
+    """A data URL of a matplotlib figure."""
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=100, pil_kwargs={"compress_level": 2})
+    return data_address(file.getvalue(), "png")
+
+
+def data_address(picture: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"

@@ -55,14 +55,25 @@ def view_study(study: Study) -> Viewer:
 
 
 def view_tracking(tracking: Tracking) -> Viewer:
-    def outline(cine: Cine, _: int, frame: int, k: int, structure: str) -> np.ndarray:
-        if structure not in tracking.surfaces:
-            return np.empty((0, 2, 2))
-        origin = cine.grid.to_world(torch.tensor([0, 0, k])) + cine.shifts[k]
-        segments = tracking.surfaces[structure][frame].cut(origin, cine.grid.normal).cpu()
-        return cine.grid.to_voxel(segments - cine.shifts[k])[..., :2].numpy()
+    return _viewer(
+        tracking.views, lambda cine, _, *rest: mesh_outline(tracking, cine, *rest), tracking.ed, tracking.es
+    )
 
-    return _viewer(tracking.views, outline, tracking.ed, tracking.es)
+
+def mesh_outline(tracking: Tracking, cine: Cine, frame: int, k: int, structure: str) -> np.ndarray:
+    """Where a surface cuts one slice, as line segments (n, 2, 2) in voxels (i, j)."""
+    if structure not in tracking.surfaces:
+        return np.empty((0, 2, 2))
+    origin = cine.grid.to_world(torch.tensor([0, 0, k])) + cine.shifts[k]
+    segments = tracking.surfaces[structure][frame].cut(origin, cine.grid.normal).cpu()
+    return cine.grid.to_voxel(segments - cine.shifts[k])[..., :2].numpy()
+
+
+def middle_slice(tracking: Tracking, toward_apex_mm: float = 0) -> int:
+    """The acquired short-axis slice that is nearest to the wall's centre, or to a point below it."""
+    sax, wall = tracking.views["sax"], tracking.ed_surfaces["myocardium"].vertices.cpu()
+    wanted, acquired = wall.mean(dim=0) + toward_apex_mm * tracking.base.normal, sax.acquired.nonzero()[:, 0]
+    return int(acquired[(acquired - sax.grid.to_voxel(wanted)[2]).abs().argmin()])
 
 
 def _viewer(views: dict[str, Cine], outline: Outline, ed: int | None, es: int | None) -> Viewer:

@@ -1,4 +1,4 @@
-"""The tour in JupyterLab in Chromium, with no network. The kernel is suspended while the sliders move."""
+"""The tour in JupyterLab, and a report, in Chromium with no network. No kernel runs while the sliders move."""
 
 import io
 import json
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -66,19 +67,28 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def page(server):
-    process, details = server
-    problems = []
+def browser():
     with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS).new_page(
-            viewport={"width": 1400, "height": 900}
-        )
-        page.set_default_timeout(120_000)
-        page.route(
-            lambda url: not url.startswith(("http://127.0.0.1", "blob:", "data:")), lambda route: route.abort()
-        )
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        yield driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+@contextmanager
+def offline_page(browser):
+    problems, page = [], browser.new_page(viewport={"width": 1400, "height": 900})
+    page.set_default_timeout(120_000)
+    local = ("http://127.0.0.1", "blob:", "data:", "file:")
+    page.route(lambda url: not url.startswith(local), lambda route: route.abort())
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    yield page
+    page.close()
+    assert problems == []
+
+
+@pytest.fixture(scope="module")
+def page(server, browser):
+    process, details = server
+    with offline_page(browser) as page:
         page.goto(f"{details['url']}lab/tree/00_tour.ipynb?token={details['token']}")
         page.get_by_text("| Idle").wait_for()
         page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
@@ -87,7 +97,6 @@ def page(server):
             kernel.suspend()
         page.set_default_timeout(30_000)
         yield page
-    assert problems == []
 
 
 def picture(element):
@@ -114,7 +123,7 @@ def test_the_cine_viewer_scrubs(page, which):
 
 
 def test_the_player_scrubs(page):
-    player = page.locator(".widget-vbox", has=page.locator("canvas"))
+    player = page.locator(".widget-vbox", has=page.locator("canvas")).first
     scene = player.locator("canvas").first
 
     def shows_the_wall():
@@ -125,3 +134,35 @@ def test_the_player_scrubs(page):
     assert_changes(scene, player.locator(".noUi-base").click)
     assert_changes(scene, player.get_by_label("RV cavity").uncheck)
     assert_changes(scene, player.locator(".widget-play button").first.click)
+    player.locator(".widget-play button").nth(1).click()  # stops it, and frees the processor
+
+
+def shows_strain(scene):
+    red, _, blue = picture(scene).transpose(2, 0, 1)
+    return ((blue > red + 60) & (blue > 150)).mean() > 0.01
+
+
+def test_two_coloured_players_scrub_together(page):
+    player = page.locator(".widget-vbox", has=page.locator("canvas")).last
+    left, right = (player.locator(".widget-gridbox > *").nth(index) for index in (2, 3))
+    player.get_by_label("RV cavity").uncheck()
+    wait_for(lambda: picture(right).std() > 20)
+    assert not shows_strain(left)
+    player.locator(".noUi-base").click()
+    wait_for(lambda: shows_strain(left) and shows_strain(right), seconds=20)
+
+
+def test_the_report_plays_from_a_file(browser, tracking, tmp_path):
+    tracking.export(tmp_path)
+    with offline_page(browser) as page:
+        page.goto((tmp_path / "report.html").as_uri())
+        player, viewer = (page.locator("iframe").nth(index).content_frame for index in (0, 1))
+        scene = player.locator("canvas").first
+        assert_changes(scene, player.get_by_label("RV cavity").uncheck)
+        assert not shows_strain(scene)
+        player.get_by_label("Frame").fill(str(tracking.es))
+        wait_for(lambda: shows_strain(scene), seconds=20)
+        assert_changes(scene, player.get_by_role("button", name="Play").click)
+        player.get_by_role("button", name="Pause").click()
+        assert_changes(viewer.locator("canvas").last, lambda: viewer.locator("#frame").fill("9"))
+        assert page.evaluate("[...document.images].map((image) => image.naturalWidth > 300)") == [True, True]

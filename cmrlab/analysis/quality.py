@@ -1,0 +1,132 @@
+"""A verdict on a tracking, from what needs no truth. Each limit lies just past what sound scans give."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cmrlab.data.preprocessing import Volume
+from cmrlab.data.study import LV, MYOCARDIUM, slices_with
+from cmrlab.geometry.field import determinant
+from cmrlab.geometry.grid import sample
+from cmrlab.geometry.raster import cut_mask
+from cmrlab.measures.overlap import dice
+from cmrlab.tracking.result import Tracking
+
+REMEDY = "If the ED contours are wrong, correct ed_labels.nii.gz from the exported folder and track again with it."
+LIMITS = {
+    "folding": (2, "% of the wall that is turned inside out, in the worst frame"),
+    "wall volume": (35, "its largest change from ED, in %; muscle nearly keeps its volume"),
+    "disagreement": (25, "100 less the Dice in % between the tracked wall and the segmenter's"),
+    "unclear images": (7.5, "the width in mm of the band along the outlines where the segmenter is unsure"),
+    "signal void": (6, "% of the wall at ED with under a quarter of its usual brightness, as next to metal"),
+    "uneven slices": (10, "by how many mm a slice's contraction departs from its two neighbours', in sum"),
+    "missing base": (
+        90,
+        "how squat the cavity is, as width in % of length, if it fills the first slice even at ES",
+    ),
+    "missing apex": (47, "the cavity's area in the last slice, in % of its largest"),
+    "coverage": (0.5, "1 if the stack covers too little of the LV for any measure"),
+}
+
+
+class Check(NamedTuple):
+    name: str
+    value: float  # higher is worse
+    limit: float
+    meaning: str
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.limit
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    checks: tuple[Check, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+    @property
+    def severity(self) -> float:
+        """The worst check's value over its limit, to sort by. Above 1 it fails."""
+        return max(check.value / check.limit for check in self.checks)
+
+    @property
+    def headline(self) -> str:
+        failed = [check.name for check in self.checks if not check.passed]
+        return f"failed: {', '.join(failed)}" if failed else "passed"
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {'ok' if check.passed else 'FAILED':<7}{check.name:<15}{check.value:5.1f}, limit {check.limit}"
+            for check in self.checks
+        ]
+        return "\n".join([f"Quality {self.headline}", *lines, *[REMEDY] * (not self.passed)])
+
+
+def judge(tracking: Tracking) -> Verdict:
+    wall_ml = tracking.function.all_curves["myocardium_ml"]
+    values = {
+        "folding": _folded_percent(tracking),
+        "wall volume": 100 * float((wall_ml / wall_ml[tracking.ed] - 1).abs().max()),
+        **(_against_segmenter(tracking, tracking.segmented) if tracking.segmented else {}),
+        "coverage": float("edv_ml" in tracking.unsupported),
+    }
+    return Verdict(tuple(Check(name, value, *LIMITS[name]) for name, value in values.items()))
+
+
+def _folded_percent(tracking: Tracking) -> float:
+    """A field that points back to ED is judged where the wall has got to, since a fold has no inverse."""
+    field, points = tracking.field, tracking.wall.middles.to(tracking.field.displacements)
+    points = points.expand(len(field), -1, -1) if field is tracking.forward else tracking.forward.move(points)
+    steps = torch.eye(3).to(points)
+    ahead, behind = (
+        sample(field.displacements, field.grid, points[:, :, None] + sign * steps) for sign in (1, -1)
+    )
+    return 100 * float((determinant(steps + (ahead - behind) / 2) <= 0).float().mean(dim=1).max())
+
+
+def _against_segmenter(tracking: Tracking, segmented: Volume) -> dict[str, float]:
+    (labels, sureness), grid = segmented.values.unbind(dim=1), segmented.grid
+    ed, es, count = tracking.ed, tracking.es, len(labels)
+    # End-systole is the hardest frame. One in each of filling and ejection shows a tracker that loses its way.
+    frames = {(es + step * count // 5) % count for step in (-1, 0, 1)} - {ed} if count > 2 else {1 - ed}
+    overlaps = []
+    for frame in frames:
+        wall = cut_mask(tracking.surfaces["myocardium"][frame], grid)
+        shared = slices_with(labels[frame] == MYOCARDIUM)[
+            1:-1
+        ]  # whether an end slice holds any wall is a close call
+        overlaps.append(dice(MYOCARDIUM * wall[..., shared], labels[frame][..., shared])[MYOCARDIUM - 1])
+    # The cavity's area in mm^2 on each slice, from base to apex.
+    slices = (torch.arange(grid.shape[2]) * (grid.normal @ tracking.base.normal)).argsort()
+    areas = (labels[[ed, es]] == LV).sum(dim=(1, 2)).cpu()[:, slices] * grid.spacing[:2].prod()
+    full, emptied = (areas / math.pi).sqrt()
+    contractions = (full - emptied)[emptied > 0.3 * full][1:]  # the base leaves its slices, which is no fault
+    # The base descends in systole, and its wall tapers. A first slice that shows neither may lie well below it.
+    walls = (labels[es] == MYOCARDIUM).sum(dim=(0, 1)).cpu()[slices]
+    suspicion = (areas[1, 0] > 0.85 * areas[1].max()) * (1 + 0.2 * (walls[0] > 0.95 * walls.max()))
+    sax = tracking.views["sax"]
+    image = sax.resample(sax.images[ed][None], grid)[0]
+    muscle = image[labels[ed] == MYOCARDIUM] - image.min()
+    return {
+        "disagreement": 100 * (1 - float(torch.stack(overlaps).nan_to_num().min())),
+        "unclear images": max(_unsure_band(labels[t], sureness[t]) for t in (ed, es)) * float(grid.spacing[0]),
+        "signal void": 100 * float((muscle < 0.25 * muscle.median()).float().mean()),
+        "uneven slices": max(contractions.diff(n=2).abs().tolist(), default=0.0),
+        "missing base": 100 * float(suspicion * 2 * full.max() / tracking.wall.axes.length),
+        "missing apex": 100 * float(areas[0, -1] / areas[0].max().clamp(min=1)),
+    }
+
+
+def _unsure_band(labels: Tensor, sureness: Tensor) -> float:
+    """In pixels: the area where the likeliest label has under 90 %, over the length of the outlines."""
+    edges = sum(int(mask.diff(dim=axis).sum()) for mask in (labels > 0, labels == LV) for axis in (0, 1))
+    return int((sureness < 90).sum()) / max(1, edges * math.pi / 4)

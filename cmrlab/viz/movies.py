@@ -1,0 +1,70 @@
+"""Stills and movies of the beating mesh, by pyvista. Unlike everything else, they need OpenGL: EGL or OSMesa."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pyvista
+
+from cmrlab.data.study import check_frame
+from cmrlab.errors import InputError, check_choice
+from cmrlab.tracking.result import Tracking
+from cmrlab.viz.colouring import SCALES, wall_values
+from cmrlab.viz.style import COLOURS
+
+ENDINGS = (".png", ".gif", ".mp4")
+
+
+def check_ending(ending: str) -> None:
+    check_choice("the file's ending", ending, ENDINGS)
+    if ending == ".mp4" and find_spec("imageio_ffmpeg") is None:
+        raise InputError('MP4 needs an extra; in cmrlab\'s folder run: pip install ".[mp4]"')
+
+
+def render(tracking: Tracking, path: Path, colour: str | None, frame: int | None, reference: Any = None) -> None:
+    """A PNG of one frame, by default end-systole, or a GIF or MP4 of the cycle. The RV is on the left."""
+    ending, count = path.suffix.lower(), len(tracking.field)
+    check_ending(ending)
+    if path.exists() or not path.parent.is_dir():
+        raise InputError(f"give a new file in a folder that exists; got {path}")
+    frames = [tracking.es if frame is None else check_frame(frame, count)] if ending == ".png" else range(count)
+    values = None if colour is None else wall_values(tracking, colour, reference).numpy()
+    meshes = {name: tracking.to_pyvista(tracking.ed, name) for name in tracking.surfaces if name != "lv"}
+
+    plotter = pyvista.Plotter(off_screen=True, window_size=[640, 560])
+    try:
+        style: dict[str, Any] = {"color": COLOURS["myocardium"]}
+        if colour is not None and values is not None:
+            label, colour_map, *limits = SCALES[colour]
+            meshes["myocardium"][label] = values[tracking.ed].copy()
+            bar = {
+                "fmt": "%.0f",
+                "position_x": 0.2,
+                "vertical": False,
+                "title_font_size": 16,
+                "label_font_size": 12,
+            }
+            style = {"scalars": label, "cmap": colour_map, "clim": limits, "scalar_bar_args": bar}
+        plotter.add_mesh(meshes["myocardium"], **style)
+        if "rv" in meshes:
+            plotter.add_mesh(meshes["rv"], color=COLOURS["rv"], opacity=0.35)
+        axes = tracking.wall.axes
+        centre = axes.base.point + 0.55 * axes.length * axes.to_apex + 12 * axes.to_septum
+        eye = centre + 290 * axes.to_septum.cross(axes.to_apex, dim=0) - 110 * axes.to_apex
+        plotter.camera_position = [eye.tolist(), centre.tolist(), (-axes.to_apex).tolist()]
+
+        per_second = 1000 * count / (tracking.views["sax"].cycle_ms or 1000)
+        if ending == ".gif":
+            plotter.open_gif(path, fps=min(50, per_second))  # browsers slow a faster GIF right down
+        elif ending == ".mp4":
+            plotter.open_movie(path, framerate=round(per_second))
+        for index in frames:
+            for name, mesh in meshes.items():
+                mesh.points = tracking.surfaces[name].vertices[index].numpy(force=True)
+            if values is not None:
+                meshes["myocardium"][style["scalars"]][:] = values[index]
+            plotter.screenshot(path) if ending == ".png" else plotter.write_frame()
+    finally:
+        plotter.close()

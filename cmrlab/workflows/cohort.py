@@ -1,0 +1,172 @@
+"""Many subjects in parallel, to one table and a contact sheet."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Optional
+from urllib.parse import quote
+
+import joblib
+from joblib.externals.loky.process_executor import TerminatedWorkerError
+from tqdm.auto import tqdm
+
+from cmrlab.errors import InputError
+from cmrlab.files import write_csv
+from cmrlab.tracking.track import split_off_segmenters
+from cmrlab.viz.plots import plot_bland_altman
+from cmrlab.viz.style import data_address, figure_address
+from cmrlab.workflows.export import REPORT, THUMBNAIL
+from cmrlab.workflows.process import PrivateError, Settings, process
+from cmrlab.workflows.report import MEASURE_NAMES, page
+from cmrlab.workflows.subjects import Subject, list_subjects
+
+RESULTS, SHEET, SUBJECTS = "results.csv", "index.html", "subjects"
+SUBJECTS_PER_JOB, MOST_JOBS = 4, 8  # a process takes a few seconds to start, and about 1 GB
+DIED = "its process died, perhaps for lack of memory"
+Row = dict[str, Any]
+Outcome = tuple[Row, Optional[str]]  # with a failure's whole message, which is only for the terminal
+Runner = Callable[[Subject], Outcome]
+
+
+def track_cohort(
+    subjects: str | Path | Sequence[str | Path],
+    folder: str | Path,
+    jobs: int | None = None,
+    dask: str | None = None,
+    **settings: Any,
+) -> list[Row]:
+    """Track many scans into `folder`, and return the rows of its `results.csv`. Run it again to resume.
+
+    subjects: the scans' paths, or a CSV file with the columns id and path, and any overrides and reference values.
+    jobs: how many processes; by default up to one for each core.
+    dask: the address of a Dask scheduler to run on instead. Its workers must see the same files.
+    settings: `method`, `labels`, `align`, `device` and `weights` as for `track`; `movie`; and `overwrite`.
+    """
+    paths = [subjects] if isinstance(subjects, (str, Path)) else subjects
+    folder, chosen, listed = Path(folder).expanduser().resolve(), Settings(**settings), list_subjects(paths)
+    described = chosen.describe()
+    if not listed or (jobs is not None and jobs < 1):
+        raise InputError("a cohort needs at least one subject and one job")
+    taken = [name for name in (RESULTS, SHEET) if (folder / name).exists()]
+    if (taken and not (folder / SUBJECTS).is_dir()) or Path(paths[0]).expanduser().resolve() == folder / RESULTS:
+        raise InputError(f"{folder} holds a {taken[0]} of your own; give a new folder")
+    (folder / SUBJECTS).mkdir(parents=True, exist_ok=True)
+
+    # Workers need not share our working directory.
+    listed = [
+        replace(s, path=s.path.resolve(), label_file=s.label_file and s.label_file.resolve()) for s in listed
+    ]
+    chosen = replace(
+        chosen, weights=[path.resolve() for own in split_off_segmenters(chosen.weights) for path in own]
+    )
+    jobs = jobs or min(joblib.cpu_count(), MOST_JOBS, math.ceil(len(listed) / SUBJECTS_PER_JOB))
+    run, by_id = partial(_run_one, folder=folder, settings=chosen), {}
+    outcomes = _on_cluster(listed, run, dask) if dask else _on_this_machine(listed, run, jobs)
+    for row, message in tqdm(outcomes, "subjects", len(listed), delay=1.5):
+        by_id[row["id"]] = row
+        if message:
+            tqdm.write(f"{row['id']}: {message}", file=sys.stderr)
+
+    rows = [by_id[subject.id] for subject in listed]
+    columns = [
+        "id",
+        "passed",
+        "verdict",
+        "severity",
+        *MEASURE_NAMES,
+        "ed",
+        "es",
+        "views",
+        "unsupported",
+        *described,
+    ]
+    record = {**described, "weights": "; ".join(f"{name} {file}" for name, file in described["weights"].items())}
+    rows = [{column: {**record, **row}.get(column) for column in columns} for row in rows]
+    (folder / SHEET).write_text(_contact_sheet(rows, listed, folder, described), encoding="utf-8")
+    write_csv(folder / RESULTS, columns, [list(row.values()) for row in rows])
+    return rows
+
+
+def subject_folder(name: str) -> str:
+    """An ID as a folder's name that every system allows, and that no other ID shares."""
+    return f"{SUBJECTS}/{quote(name, safe=' ').replace('.', '%2E')}"
+
+
+def _on_this_machine(subjects: list[Subject], run: Runner, jobs: int) -> Iterator[Outcome]:
+    def in_parallel(chosen: list[Subject], count: int) -> Any:
+        return joblib.Parallel(count, return_as="generator_unordered", batch_size=1)(
+            map(joblib.delayed(run), chosen)
+        )
+
+    waiting = {subject.id: subject for subject in subjects}
+    try:
+        for row, message in in_parallel(subjects, jobs):
+            del waiting[row["id"]]
+            yield row, message
+    except TerminatedWorkerError:  # a process that dies takes the pool along, so the rest go one at a time
+        for subject in waiting.values():
+            try:
+                yield from in_parallel([subject], 2)
+            except TerminatedWorkerError:
+                yield _failure(subject, DIED), DIED
+
+
+def _on_cluster(subjects: list[Subject], run: Runner, address: str) -> Iterator[Outcome]:
+    """joblib's own Dask back end would lose all subjects to one that kills its worker."""
+    if find_spec("distributed") is None:
+        raise InputError('Dask needs an extra; in cmrlab\'s folder run: pip install ".[dask]"')
+    from distributed import Client, KilledWorker, as_completed
+
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address}: {error}") from error
+    with client:
+        futures = dict(zip(client.map(run, subjects, pure=False), subjects))
+        for future in as_completed(futures):
+            try:
+                yield future.result()
+            except KilledWorker:
+                yield _failure(futures[future], DIED), DIED
+
+
+def _run_one(subject: Subject, folder: Path, settings: Settings) -> Outcome:
+    try:
+        summary = process(subject, folder / subject_folder(subject.id), settings)
+    except InputError as error:
+        return _failure(subject, error.public if isinstance(error, PrivateError) else str(error)), str(error)
+    except Exception as error:  # whatever went wrong, it must cost only this row
+        return _failure(subject, f"an unexpected {type(error).__name__}"), f"{type(error).__name__}: {error}"
+    row = {**summary, **summary["quality"], "id": subject.id, "views": " ".join(summary["views"])}
+    return {**row, "unsupported": "; ".join(dict.fromkeys(summary["reasons"].values()))}, None
+
+
+def _failure(subject: Subject, cause: str) -> Row:
+    return {"id": subject.id, "passed": False, "verdict": f"not tracked: {cause}"}
+
+
+def _contact_sheet(rows: list[Row], subjects: list[Subject], folder: Path, settings: dict[str, Any]) -> str:
+    cards = []
+    for row in sorted(rows, key=lambda row: -math.inf if row["severity"] is None else -row["severity"]):
+        own = subject_folder(row["id"])
+        picture = row["severity"] is not None and data_address((folder / own / THUMBNAIL).read_bytes(), "jpeg")
+        cards.append({**row, "picture": picture, "link": f"{own}/{REPORT}"})
+    pairs = {
+        label: known
+        for name, label in MEASURE_NAMES.items()
+        if (
+            known := [
+                (row[name], subject.references[name], row["passed"])
+                for row, subject in zip(rows, subjects)
+                if name in subject.references and row[name] is not None
+            ]
+        )
+    }
+    agreement = figure_address(plot_bland_altman(pairs)) if pairs else None
+    return page("cohort.html", cards=cards, agreement=agreement, settings=settings)

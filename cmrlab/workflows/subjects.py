@@ -1,0 +1,98 @@
+"""The subjects of a cohort: from a list of paths, or from a CSV file with overrides and reference values."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+
+from cmrlab.data.study import VIEWS
+from cmrlab.errors import InputError
+from cmrlab.workflows.report import MEASURE_NAMES
+
+COLUMNS = ("id", "path", "labels", "ed", *VIEWS, *MEASURE_NAMES)
+SYNONYMS = {"subject": "id", "subject_id": "id", "ed_frame": "ed"}
+BLANK = ("", "na", "n/a", "nan")
+
+
+@dataclass(frozen=True)
+class Subject:
+    id: str
+    path: Path
+    label_file: Path | None = None
+    ed: int | None = None
+    views: dict[str, str | None] = field(default_factory=dict)  # as for `load`
+    references: dict[str, float] = field(default_factory=dict)  # the user's own values, by measure
+    fault: str | None = None  # what is wrong with its row
+
+
+def list_subjects(paths: Sequence[str | Path]) -> list[Subject]:
+    """Paths are numbered in their order, since a folder's name often says who the patient is."""
+    expanded = [Path(path).expanduser() for path in paths]
+    if not any(map(is_table, expanded)):
+        return [Subject(f"subject-{number:03d}", path) for number, path in enumerate(expanded, start=1)]
+    if len(expanded) > 1:
+        raise InputError("give either one CSV file or the scans' paths")
+    return read_subjects(expanded[0])
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv")
+
+
+def read_subjects(table: Path) -> list[Subject]:
+    """Columns are parted by commas, semicolons or tabs. Paths may be relative to the file's folder."""
+    try:
+        text = table.read_text(encoding="utf-8-sig").lstrip("\n")
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        lines = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    except (OSError, csv.Error) as error:
+        raise InputError(f"cannot read {table}: {error}") from error
+    header, *rows = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()] or [[]]
+    names = ["_".join(name.lower().split()) for name in header]
+    names = [SYNONYMS.get(name, name) for name in names]
+    for name in set(names) - set(COLUMNS):  # other columns are the user's own, unless they look like a slip
+        if close := get_close_matches(name, [known for known in COLUMNS if known not in names], 1, cutoff=0.8):
+            raise InputError(f"{table} has a column {name!r}; rename it, perhaps to {close[0]!r}")
+    if not {"id", "path"} <= set(names) or not rows:
+        raise InputError(f"{table} needs a first line with the columns id and path, and then a line per subject")
+    if twice := [name for name in COLUMNS if names.count(name) > 1]:
+        raise InputError(f"{table} has two columns {twice[0]!r}")
+
+    subjects = [_subject(dict(zip(names, row)), table.parent, any(row[len(names) :])) for row in rows]
+    for name, count in Counter(subject.id.casefold() for subject in subjects).items():
+        if count > 1 or not name:
+            raise InputError(f"each line of {table} needs an id of its own; {count} have {name or 'none'!r}")
+    return subjects
+
+
+def _subject(row: dict[str, str], folder: Path, overflows: bool) -> Subject:
+    name, cells = row.get("id", ""), {column: cell for column, cell in row.items() if cell.lower() not in BLANK}
+
+    def path(column: str) -> Path:
+        return folder / Path(cells[column].replace("\\", "/")).expanduser()
+
+    numbers = {column: _number(cells[column]) for column in ("ed", *MEASURE_NAMES) if column in cells}
+    faults = [f"its {column} is not a number" for column, number in numbers.items() if not math.isfinite(number)]
+    faults += ["its ed is not a whole number"] * (numbers.get("ed", 0) % 1 > 0)
+    faults += ["it has no path"] * ("path" not in cells) + ["its line has more cells than the header"] * overflows
+    if faults:
+        return Subject(name, folder, fault=faults[-1])
+    ed = int(numbers.pop("ed")) if "ed" in numbers else None
+    views = {view: None if cells[view].lower() == "none" else cells[view] for view in VIEWS if view in cells}
+    return Subject(name, path("path"), path("labels") if "labels" in cells else None, ed, views, numbers)
+
+
+def _number(cell: str) -> float:
+    """No measure reaches a thousand, so a comma is a decimal point."""
+    try:
+        return float(cell.rstrip("% ").replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
