@@ -83,13 +83,15 @@ def _add_track(track: argparse.ArgumentParser) -> None:
     track.add_argument("--weights", nargs="+", help="your own, for the method's network or the segmenter")
     track.add_argument("--device", help="where to track, such as cuda; by default the CPU")
     track.add_argument("--movie", choices=["png", "gif", "mp4"], help="also render the mesh; this needs OpenGL")
-    track.add_argument("--overwrite", action="store_true", help="redo all, and replace the results of other scans")
+    track.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="redo all, without edited labels, and replace other scans' results",
+    )
     one = track.add_argument_group("for one scan; a cohort's CSV has columns for these")
     _add_view(one)
     one.add_argument("--ed", type=int, help="the end-diastolic frame, counting from 0")
-    one.add_argument(
-        "--label-file", type=Path, help="NIfTI labels, such as an edited ed_labels.nii.gz with its --ed"
-    )
+    one.add_argument("--label-file", type=Path, help="NIfTI labels; if they are of one frame, give its --ed")
     many = track.add_argument_group("for a cohort")
     many.add_argument("--jobs", type=int, help="how many processes; by default up to one for each core")
     many.add_argument("--dask", metavar="ADDRESS", help="run on this Dask scheduler's workers")
@@ -156,7 +158,7 @@ def _info(arguments: argparse.Namespace) -> None:
 
 def _track(arguments: argparse.Namespace) -> None:
     from cmrlab.workflows.export import REPORT
-    from cmrlab.workflows.process import Settings, process
+    from cmrlab.workflows.process import Settings, add_movie, process
     from cmrlab.workflows.subjects import Subject, is_table
 
     out, (first, *others) = Path(arguments.out).expanduser(), [Path(path).expanduser() for path in arguments.paths]
@@ -172,6 +174,8 @@ def _track(arguments: argparse.Namespace) -> None:
         if not tracked:
             raise InputError("no subject could be tracked")
         return
+    if arguments.jobs is not None or arguments.dask:
+        raise InputError("--jobs and --dask are for a cohort")
     label_file = arguments.label_file and arguments.label_file.expanduser()
     summary = process(
         Subject("", first, label_file, arguments.ed, _views(arguments.view)), out, Settings(**settings)
@@ -181,7 +185,8 @@ def _track(arguments: argparse.Namespace) -> None:
             f"{name:<12}",
             f"None: {summary['reasons'][name]}" if summary[name] is None else f"{summary[name]:6.1f}",
         )
-    print(f"Quality {summary['quality']['verdict']}. Open {out / REPORT}")
+    print(f"Quality {summary['quality']['verdict']}. Open {out / REPORT}", *summary["notes"], sep="\n")
+    add_movie(out, Settings(**settings))
 
 
 def _demo(arguments: argparse.Namespace) -> None:

@@ -10,7 +10,10 @@ from cmrlab.errors import InputError, check_choice
 from cmrlab.tracking.result import Tracking
 
 FEWEST_FRAMES = 10  # for anything that depends on timing
-TWIST_NOTE = "Cine images show little twist: on phantoms the trackers recover only part of it."
+# The mean share of the phantoms' twist that each method recovers, in %, from `benchmarks/function.py`.
+TWIST_RECOVERED = {"fit": 0, "mesh-net": 0, "unet3d": 0, "vit-vnet": 0, "voxelmorph": 0, "demons": 0}
+BLIND_TO_DESCENT = ("demons", "ffd", "ffd-paper", "vit-vnet", "voxelmorph")
+DESCENT_NOTE = "This method finds little of the base's descent, so MAPSE, GLS and ejection fraction are too small."
 ORIENTATION_NOTE = "The file does not say which wall is anterior, so that was told from the shape of the RV."
 
 # Each measure's name holds one of these words if it depends on more than the LV's outline.
@@ -55,7 +58,15 @@ def supported(values: dict[str, Any], tracking: Tracking, by_segment: bool = Fal
     reasons = {name: why for name in values if (why := _objection(name, tracking, by_segment))}
     shows_twist = any(word in name for word in TURNING for name in values.keys() - reasons.keys())
     is_guessed = tracking.wall.axes.oriented_by == "anatomy" and len(reasons) < len(values)
-    return Measures(values, reasons, [TWIST_NOTE] * shows_twist + [ORIENTATION_NOTE] * is_guessed)
+    notes = [f"Cine images show little twist. {twist_recovered(tracking.method)}."] * shows_twist
+    notes += [DESCENT_NOTE] * (tracking.method in BLIND_TO_DESCENT) + [ORIENTATION_NOTE] * is_guessed
+    return Measures(values, reasons, notes)
+
+
+def twist_recovered(method: str) -> str:
+    if method not in TWIST_RECOVERED:
+        return "How much this method recovers is unmeasured"
+    return f"On phantoms this method recovers {TWIST_RECOVERED[method]} % of it"
 
 
 def _objection(name: str, tracking: Tracking, by_segment: bool) -> str | None:

@@ -160,6 +160,29 @@ class Cine:
         images, acquired, shifts = self.images[..., one].contiguous(), self.acquired[one], self.shifts[one]
         return replace(self, images=images, grid=grid, labels=labels, acquired=acquired, shifts=shifts)
 
+    def stored_along(self, axes: Tensor) -> Cine:
+        """The same voxels, flipped and with i and j swapped so that their axes come nearest to columns (3, 3)."""
+        dots = self.grid.axes.T @ axes
+        order = [0, 1, 2] if abs(dots[0, 0] * dots[1, 1]) > abs(dots[0, 1] * dots[1, 0]) else [1, 0, 2]
+        signs = torch.where(dots[range(3), order] < 0, -1, 1)
+        flipped = (signs < 0).nonzero()[:, 0].tolist()
+        if not flipped and order[0] == 0:
+            return self
+
+        def arrange(volumes: Tensor) -> Tensor:
+            return volumes.flip([axis - 3 for axis in flipped]).transpose(-3, order[0] - 3).contiguous()
+
+        grid = self.grid.subgrid((torch.tensor(self.grid.shape) - 1) * (signs < 0), self.grid.shape, signs)
+        slices = [0] * (2 in flipped)
+        return replace(
+            self,
+            images=(images := arrange(self.images)),
+            grid=Grid(images.shape[1:], grid.voxel_to_world[:, [*order, 3]]),
+            labels={frame: arrange(volume) for frame, volume in self.labels.items()},
+            acquired=self.acquired.flip(slices),
+            shifts=self.shifts.flip(slices),
+        )
+
     def details(self) -> dict[str, Any]:
         """What an affine cannot say, as JSON values that `from_arrays` takes back."""
         lists = {name: getattr(self, name).tolist() for name in ("phases", "acquired", "shifts")}

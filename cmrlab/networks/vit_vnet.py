@@ -29,17 +29,25 @@ class Preset(NamedTuple):
     dropout: float
     decoder: tuple[int, ...]  # the channels after the transformer, and then at each level
     batch_norm: bool
+    # Without it, a fast optimiser soon adds one large vector to every token, and the decoder stops listening.
+    steadied: bool  # whether tokens start at unit spread over the patches, and each layer adds only a little
 
 
 PRESETS = {
-    "paper": Preset(((2, 2, 2),) * 5, (3, 3, 1), 252, 12, 12, 3072, 0.1, (512, 96, 48, 32, 32, 16), True),
-    "compact": Preset(((2, 2, 1), (2, 2, 1), (2, 2, 2)), (9, 9, 5), 96, 4, 4, 256, 0.0, (64, 32, 32, 16), False),
+    "paper": Preset(((2, 2, 2),) * 5, (3, 3, 1), 252, 12, 12, 3072, 0.1, (512, 96, 48, 32, 32, 16), True, False),
+    "compact": Preset(
+        ((2, 2, 1), (2, 2, 1), (2, 2, 2)), (9, 9, 5), 96, 4, 4, 256, 0.0, (64, 32, 32, 16), False, True
+    ),
 }
 
 
 def convolution(inputs: int, outputs: int, batch_norm: bool = False) -> nn.Sequential:
     norm = [nn.BatchNorm3d(outputs)] * batch_norm
-    return nn.Sequential(nn.Conv3d(inputs, outputs, 3, padding=1, bias=not batch_norm), *norm, nn.ReLU(True))
+    layer = nn.Conv3d(inputs, outputs, 3, padding=1, bias=not batch_norm)
+    nn.init.kaiming_normal_(
+        layer.weight
+    )  # torch's default would let the signal fade before it reaches the patches
+    return nn.Sequential(layer, *norm, nn.ReLU(True))
 
 
 def two_convolutions(inputs: int, outputs: int, batch_norm: bool = False) -> nn.Sequential:
@@ -49,8 +57,9 @@ def two_convolutions(inputs: int, outputs: int, batch_norm: bool = False) -> nn.
 class TransformerLayer(nn.Module):
     """Self-attention and an MLP on tokens (n, patch, width), each after a layer norm and added to its input."""
 
-    def __init__(self, width: int, heads: int, hidden: int, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, hidden: int, dropout: float, gain: float = 1.0) -> None:
         super().__init__()
+        self.gain = gain
         self.heads, self.project = heads, nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.merge = nn.Linear(width, width)
         drop = nn.Dropout(dropout)
@@ -69,8 +78,8 @@ class TransformerLayer(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         gathered = F.scaled_dot_product_attention(*self.queries_keys_values(tokens))  # attention @ values, fused
-        tokens = tokens + self.merge(gathered.transpose(1, 2).flatten(2))
-        return tokens + self.mlp(tokens)
+        tokens = tokens + self.gain * self.merge(gathered.transpose(1, 2).flatten(2))
+        return tokens + self.gain * self.mlp(tokens)
 
 
 class ViTVNet(RegistrationNetwork):
@@ -83,14 +92,19 @@ class ViTVNet(RegistrationNetwork):
         super().__init__()
         check_choice("preset", preset, PRESETS)
         self.settings = {"preset": preset}
-        self.pools, positions, width, layers, heads, hidden, dropout, decoder, norm = PRESETS[preset]
+        self.pools, positions, width, layers, heads, hidden, dropout, decoder, norm, self.steadied = PRESETS[
+            preset
+        ]
         self.patch = [math.prod(factors) for factors in zip(*self.pools)]
         on_features: Any = [math.prod(factors) for factors in zip(*self.pools[len(ENCODER) - 1 :])]
         self.encoder = nn.ModuleList(map(two_convolutions, (2, *ENCODER), ENCODER))
         self.embed = nn.Conv3d(ENCODER[-1], width, on_features, on_features)
-        self.positions = nn.Parameter(0.02 * torch.randn(width, math.prod(positions)))
+        self.positions = nn.Parameter((0.5 if self.steadied else 0.02) * torch.randn(width, math.prod(positions)))
         self.position_shape, self.dropout = positions, nn.Dropout(dropout)
-        self.layers = nn.Sequential(*(TransformerLayer(width, heads, hidden, dropout) for _ in range(layers)))
+        gain = 0.2 if self.steadied else 1.0
+        self.layers = nn.Sequential(
+            *(TransformerLayer(width, heads, hidden, dropout, gain) for _ in range(layers))
+        )
         self.norm, self.widen = nn.LayerNorm(width), convolution(width, decoder[0], norm)
         skips = [*ENCODER, *[ENCODER[-1]] * (len(self.pools) - len(ENCODER))][::-1]
         self.decoder = nn.ModuleList(
@@ -107,6 +121,9 @@ class ViTVNet(RegistrationNetwork):
             pooled = halve(skips[-1], factors)
             skips.append(self.encoder[level](pooled) if level < len(ENCODER) else pooled)
         patches = self.embed(skips[len(ENCODER) - 1])
+        if self.steadied:
+            patches = patches - patches.mean(dim=(2, 3, 4), keepdim=True)
+            patches = patches * (patches.square().mean(dim=(1, 2, 3, 4), keepdim=True) + 1e-6).rsqrt()
         positions = resize(self.positions.unflatten(1, self.position_shape)[None], patches.shape[2:])
         return self.dropout(patches + positions).movedim(1, -1), skips
 

@@ -35,6 +35,9 @@ TRACKERS: dict[str, Callable[[Heart], MotionField]] = {
 }
 METHODS = (*TRACKERS, *NETWORKS)
 LABEL_USES = ("ed", "none", "all")
+# Every scan is first stored along these, so the order of a file's voxels cannot change the result. They are
+# DICOM's axes, a little askew so that no scan's lie exactly between two.
+STANDARD_AXES = torch.tensor([[-1.0, 0.031, 0.017], [-0.023, -1.0, 0.041], [0.013, 0.037, 1.0]])
 Weights = Union[str, Path, Sequence[Union[str, Path]], None]
 
 
@@ -70,7 +73,7 @@ def track(
     ed = study.ed if ed is None else check_frame(ed, len(sax.images), "ed")
 
     device = usable_device(device or sax.images.device)
-    views = {name: cine.to(device) for name, cine in study.views.items()}
+    views = {name: cine.to(device).stored_along(STANDARD_AXES) for name, cine in study.views.items()}
     segmenter_weights, own_weights = sort_weights(weights, method)
     tracker = TRACKERS.get(method) or partial(network_motion, network=load_network(method, own_weights, device))
     heart = find_start(views, labels, ed, segmenter_weights, align)
@@ -83,7 +86,7 @@ def track(
         es,
         shape.meshes(),
         field,
-        heart.views,
+        {name: cine.stored_along(study.views[name].grid.axes) for name, cine in heart.views.items()},
         sax.grid,
         shape.base,
         unsupported_measures(heart),

@@ -14,7 +14,7 @@ from matplotlib.patches import Wedge
 from torch import Tensor
 
 from cmrlab.analysis.function import GLOBAL_STRAINS
-from cmrlab.analysis.measures import ORIENTATION_NOTE
+from cmrlab.analysis.measures import ORIENTATION_NOTE, twist_recovered
 from cmrlab.tracking.result import Tracking
 from cmrlab.viz.colouring import SCALES, Scale
 from cmrlab.viz.style import COLOURS, NAMES
@@ -40,7 +40,7 @@ def plot_function(tracking: Tracking) -> Figure:
         "Global strain (%)": strains("percent"),
         "Strain rate (1/s)": strains("rate_per_s"),
         "Descent of the base (mm)": [("base_descent_mm", "", "black", "o")],
-        "Twist (degrees)\nToo low: cine images show little of it": [("twist_degrees", "", "black", "o")],
+        f"Twist (degrees)\n{twist_recovered(tracking.method)}": [("twist_degrees", "", "black", "o")],
     }
     shown = {
         label: known for label, own in lines.items() if (known := [c for c in own if curves[c[0]] is not None])

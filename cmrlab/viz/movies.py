@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyvista
@@ -33,6 +34,8 @@ def render(tracking: Tracking, path: Path, colour: str | None, frame: int | None
     values = None if colour is None else wall_values(tracking, colour, reference).numpy()
     meshes = {name: tracking.to_pyvista(tracking.ed, name) for name in tracking.surfaces if name != "lv"}
 
+    scratch = TemporaryDirectory(dir=path.parent, prefix=".saving-")  # so that a failure leaves no half a movie
+    partial = Path(scratch.name, path.name)
     plotter = pyvista.Plotter(off_screen=True, window_size=[640, 560])
     try:
         style: dict[str, Any] = {"color": COLOURS["myocardium"]}
@@ -57,14 +60,17 @@ def render(tracking: Tracking, path: Path, colour: str | None, frame: int | None
 
         per_second = 1000 * count / (tracking.views["sax"].cycle_ms or 1000)
         if ending == ".gif":
-            plotter.open_gif(path, fps=min(50, per_second))  # browsers slow a faster GIF right down
+            plotter.open_gif(partial, fps=min(50, per_second))  # browsers slow a faster GIF right down
         elif ending == ".mp4":
-            plotter.open_movie(path, framerate=round(per_second))
+            plotter.open_movie(partial, framerate=round(per_second))
         for index in frames:
             for name, mesh in meshes.items():
                 mesh.points = tracking.surfaces[name].vertices[index].numpy(force=True)
             if values is not None:
                 meshes["myocardium"][style["scalars"]][:] = values[index]
-            plotter.screenshot(path) if ending == ".png" else plotter.write_frame()
+            plotter.screenshot(partial) if ending == ".png" else plotter.write_frame()
+        plotter.close()
+        partial.replace(path)
     finally:
         plotter.close()
+        scratch.cleanup()

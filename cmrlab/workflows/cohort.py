@@ -18,11 +18,11 @@ from tqdm.auto import tqdm
 
 from cmrlab.errors import InputError
 from cmrlab.files import write_csv
-from cmrlab.tracking.track import split_off_segmenters
+from cmrlab.tracking.track import split_off_segmenters, usable_device
 from cmrlab.viz.plots import plot_bland_altman
 from cmrlab.viz.style import data_address, figure_address
 from cmrlab.workflows.export import REPORT, THUMBNAIL
-from cmrlab.workflows.process import PrivateError, Settings, process
+from cmrlab.workflows.process import PrivateError, Settings, add_movie, process
 from cmrlab.workflows.report import MEASURE_NAMES, page
 from cmrlab.workflows.subjects import Subject, list_subjects
 
@@ -53,9 +53,13 @@ def track_cohort(
     described = chosen.describe()
     if not listed or (jobs is not None and jobs < 1):
         raise InputError("a cohort needs at least one subject and one job")
-    taken = [name for name in (RESULTS, SHEET) if (folder / name).exists()]
-    if (taken and not (folder / SUBJECTS).is_dir()) or Path(paths[0]).expanduser().resolve() == folder / RESULTS:
-        raise InputError(f"{folder} holds a {taken[0]} of your own; give a new folder")
+    if not dask:
+        usable_device(chosen.device or "cpu")
+    for name, mark in {RESULTS: b"id,passed,verdict,", SHEET: b"<title>cmrlab cohort"}.items():
+        if (folder / name).exists() and mark not in (folder / name).read_bytes():
+            raise InputError(
+                f"{folder} holds a {name} of your own, or one that you changed; move it, or give a new folder"
+            )
     (folder / SUBJECTS).mkdir(parents=True, exist_ok=True)
 
     # Workers need not share our working directory.
@@ -65,7 +69,8 @@ def track_cohort(
     chosen = replace(
         chosen, weights=[path.resolve() for own in split_off_segmenters(chosen.weights) for path in own]
     )
-    jobs = jobs or min(joblib.cpu_count(), MOST_JOBS, math.ceil(len(listed) / SUBJECTS_PER_JOB))
+    # With one job, joblib would work in this process, which a subject could then bring down.
+    jobs = jobs or max(2, min(joblib.cpu_count(), MOST_JOBS, math.ceil(len(listed) / SUBJECTS_PER_JOB)))
     run, by_id = partial(_run_one, folder=folder, settings=chosen), {}
     outcomes = _on_cluster(listed, run, dask) if dask else _on_this_machine(listed, run, jobs)
     for row, message in tqdm(outcomes, "subjects", len(listed), delay=1.5):
@@ -84,6 +89,7 @@ def track_cohort(
         "es",
         "views",
         "unsupported",
+        "notes",
         *described,
     ]
     record = {**described, "weights": "; ".join(f"{name} {file}" for name, file in described["weights"].items())}
@@ -137,14 +143,22 @@ def _on_cluster(subjects: list[Subject], run: Runner, address: str) -> Iterator[
 
 
 def _run_one(subject: Subject, folder: Path, settings: Settings) -> Outcome:
+    own, row = folder / subject_folder(subject.id), None
     try:
-        summary = process(subject, folder / subject_folder(subject.id), settings)
+        summary = process(subject, own, settings)
+        row = {**summary, **summary["quality"], "id": subject.id}
+        row.update({name: " ".join(summary[name]) for name in ("views", "notes")})
+        row["unsupported"] = "; ".join(dict.fromkeys(summary["reasons"].values()))
+        add_movie(own, settings)
     except InputError as error:
-        return _failure(subject, error.public if isinstance(error, PrivateError) else str(error)), str(error)
+        return row or _failure(subject, error.public if isinstance(error, PrivateError) else str(error)), str(
+            error
+        )
     except Exception as error:  # whatever went wrong, it must cost only this row
-        return _failure(subject, f"an unexpected {type(error).__name__}"), f"{type(error).__name__}: {error}"
-    row = {**summary, **summary["quality"], "id": subject.id, "views": " ".join(summary["views"])}
-    return {**row, "unsupported": "; ".join(dict.fromkeys(summary["reasons"].values()))}, None
+        return row or _failure(
+            subject, f"an unexpected {type(error).__name__}"
+        ), f"{type(error).__name__}: {error}"
+    return row, None
 
 
 def _failure(subject: Subject, cause: str) -> Row:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,22 @@ from cmrlab.workflows.report import report_html
 
 FORMAT_VERSION = 1
 SUMMARY, REPORT, THUMBNAIL, MOVIE = "summary.json", "report.html", "thumbnail.jpg", "heart"
-EDITABLE = ("ed_labels.nii.gz", "labels.nii.gz")
-OWN_FILES = (
-    *(MANIFEST, ARRAYS, SUMMARY, REPORT, THUMBNAIL, *EDITABLE, "ed_image.nii.gz", "curves.csv", "segments.csv"),
-    *("meshes", "meshes.pvd", *(MOVIE + ending for ending in ENDINGS)),
+ED_LABELS = "ed_labels.nii.gz"
+EDITABLE = (ED_LABELS, "labels.nii.gz")
+WRITTEN = (
+    MANIFEST,
+    ARRAYS,
+    SUMMARY,
+    REPORT,
+    THUMBNAIL,
+    *EDITABLE,
+    "ed_image.nii.gz",
+    "curves.csv",
+    "segments.csv",
+    "meshes",
+    "meshes.pvd",
 )
+OWN_FILES = (*WRITTEN, *(MOVIE + ending for ending in ENDINGS))
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -33,27 +45,44 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return read_manifest(folder / SUMMARY, FORMAT_VERSION, ("files",)) if (folder / SUMMARY).exists() else {}
 
 
-def users_files(folder: Path) -> list[str]:
-    """What the user has added to an earlier export, and the labels in it that they have edited."""
-    if not (written := read_summary(folder).get("files")):
+def edited_labels(folder: Path) -> list[str]:
+    """The label files of an earlier export that are no longer as they were written."""
+    written = read_summary(folder).get("files", {})
+    present = [name for name in written if (folder / name).exists()]
+    return [name for name in present if checksum((folder / name).read_bytes()) != written[name]]
+
+
+def _added(folder: Path) -> list[Path]:
+    """What the user has put into an earlier export."""
+    if not read_summary(folder):
         return []
-    edited = [
-        name
-        for name in EDITABLE
-        if (folder / name).exists() and checksum((folder / name).read_bytes()) != written[name]
+    among_meshes = [
+        path for path in folder.glob("meshes/*") if not re.fullmatch(r"(myocardium|lv|rv)_\d+\.vtp", path.name)
     ]
-    return edited + [path.name for path in folder.iterdir() if path.name not in OWN_FILES]
+    return among_meshes + [path for path in folder.iterdir() if path.name not in OWN_FILES]
 
 
 def check_export(folder: Path, overwrite: bool) -> None:
-    check_folder(folder, overwrite, [SUMMARY, *OWN_FILES, *users_files(folder)])
+    check_folder(folder, overwrite, [*OWN_FILES, *(path.name for path in _added(folder))])
 
 
-def export(tracking: Tracking, folder: str | Path, overwrite: bool = False, **record: str) -> dict[str, Any]:
-    """Write everything, whole or not at all, and return what `summary.json` holds, which includes `record`."""
+def export(
+    tracking: Tracking, folder: str | Path, overwrite: bool = False, label_file: Path | None = None, **record: str
+) -> dict[str, Any]:
+    """Write everything, whole or not at all, and return what `summary.json` holds, which includes `record`.
+
+    Nothing of the user's is lost. What they added to an earlier export stays, as does the `label_file` that this
+    tracking was made from. Other labels that they edited there get a new name.
+    """
     folder = Path(folder).expanduser()
-    kept = users_files(folder)
-    with new_folder(folder, overwrite, [SUMMARY, *OWN_FILES, *kept]) as scratch:
+    kept = {path: path.relative_to(folder) for path in _added(folder)}
+    for name in edited_labels(folder):
+        kept[folder / name] = Path(f"edited-{checksum((folder / name).read_bytes())[:6]}-{name}")
+    for path in (folder / name for name in EDITABLE):
+        if label_file and path.resolve() == label_file.resolve():
+            kept[path] = Path(path.name)
+
+    with new_folder(folder, overwrite, [*OWN_FILES, *(path.name for path in kept)]) as scratch:
         write_tracking(tracking, scratch)
         _write_tables(tracking, scratch)
         _write_labels(tracking, scratch)
@@ -63,8 +92,8 @@ def export(tracking: Tracking, folder: str | Path, overwrite: bool = False, **re
         files = {name: checksum((scratch / name).read_bytes()) for name in EDITABLE}
         summary = {**describe(tracking), "files": files, **record}
         (scratch / SUMMARY).write_text(json.dumps(summary, indent=1), encoding="utf-8")
-        for name in kept:
-            (shutil.copytree if (folder / name).is_dir() else shutil.copy2)(folder / name, scratch / name)
+        for path, place in kept.items():
+            (shutil.copytree if path.is_dir() else shutil.copy2)(path, scratch / place)
     return summary
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ from cmrlab.errors import InputError, check_choice
 from cmrlab.files import checksum, files_in
 from cmrlab.tracking.baselines import check_installed
 from cmrlab.tracking.result import Tracking
-from cmrlab.tracking.track import LABEL_USES, METHODS, Weights, describe_run, track, usable_device
+from cmrlab.tracking.track import LABEL_USES, METHODS, Weights, describe_run, track
 from cmrlab.viz.movies import check_ending
-from cmrlab.workflows.export import MOVIE, check_export, export, read_summary
+from cmrlab.workflows.export import ED_LABELS, MOVIE, WRITTEN, check_export, edited_labels, export, read_summary
 from cmrlab.workflows.subjects import Subject
 
 
@@ -44,7 +44,6 @@ class Settings:
         for name, choices in {"method": METHODS, "labels": LABEL_USES, "align": RULES}.items():
             check_choice(name, getattr(self, name), choices)
         check_installed(self.method)
-        usable_device(self.device or "cpu")
         if self.movie:
             check_ending(f".{self.movie}")
         return describe_run(self.method, self.labels, self.align, self.weights)
@@ -56,7 +55,6 @@ def process(subject: Subject, folder: Path, settings: Settings) -> dict[str, Any
         raise InputError(subject.fault)
     if subject.label_file and settings.labels == "none":
         raise InputError("a file of labels was given, but labels='none' would ignore it")
-    run = _fingerprint(subject, settings.describe())
     try:
         if folder.resolve().is_relative_to(subject.path.resolve()):
             raise InputError(f"{folder} lies in the scan's folder; give another folder for the results")
@@ -64,19 +62,26 @@ def process(subject: Subject, folder: Path, settings: Settings) -> dict[str, Any
         summary = read_summary(folder)
     except InputError as error:
         raise PrivateError(str(error), "its folder of results cannot be written") from error
+    overruled = subject.label_file or settings.overwrite or settings.labels == "none"
+    if ED_LABELS in edited_labels(folder) and subject.ed in (None, summary["ed"]) and not overruled:
+        subject = replace(subject, label_file=folder / ED_LABELS, ed=summary["ed"])
 
-    if summary.get("run") != run or settings.overwrite:
-        study = _load(subject)
-        scan = checksum(study.views["sax"].images.numpy().tobytes())
-        if summary and summary.get("scan") != scan and not settings.overwrite:
-            raise InputError(
-                "the folder holds results that are not this scan's; give a new one, or overwrite them"
-            )
-        options = {name: getattr(settings, name) for name in ("method", "labels", "align", "device", "weights")}
-        summary = export(track(study, ed=subject.ed, **options), folder, overwrite=True, run=run, scan=scan)
+    run = _fingerprint(subject, settings.describe())
+    if summary.get("run") == run and not settings.overwrite and all((folder / name).exists() for name in WRITTEN):
+        return summary
+    study = _load(subject)
+    scan = checksum(study.views["sax"].images.numpy().tobytes())
+    if summary and summary.get("scan") != scan and not settings.overwrite:
+        raise InputError("the folder holds results that are not this scan's; give a new one, or overwrite them")
+    options = {name: getattr(settings, name) for name in ("method", "labels", "align", "device", "weights")}
+    return export(track(study, ed=subject.ed, **options), folder, True, subject.label_file, run=run, scan=scan)
+
+
+def add_movie(folder: Path, settings: Settings) -> None:
+    """Render an export's movie, if one is wanted and not yet there."""
     if settings.movie and not (movie := folder / f"{MOVIE}.{settings.movie}").exists():
-        Tracking.load(folder).render(movie, None if summary["gcs_percent"] is None else "circumferential")
-    return summary
+        tracking = Tracking.load(folder)
+        tracking.render(movie, tracking.strain()["circumferential"] and "circumferential")
 
 
 def _fingerprint(subject: Subject, settings: dict[str, Any]) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,8 +18,22 @@ from cmrlab.errors import InputError
 from cmrlab.workflows.report import MEASURE_NAMES
 
 COLUMNS = ("id", "path", "labels", "ed", *VIEWS, *MEASURE_NAMES)
-SYNONYMS = {"subject": "id", "subject_id": "id", "ed_frame": "ed"}
 BLANK = ("", "na", "n/a", "nan")
+
+
+def _squashed(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower().replace("%", "percent"))
+
+
+# A header may differ in case and punctuation, start with LV, and leave out its unit, as in "LVEF" and "EDV (mL)".
+SPELLINGS = {"subject": "id", "subjectid": "id", "edframe": "ed", **{name: name for name in COLUMNS}}
+SPELLINGS.update(
+    (_squashed(prefix + spelling), name)
+    for name in MEASURE_NAMES
+    for prefix in ("", "lv")
+    for spelling in (name, re.sub("_(ml|g|mm|percent)$", "", name))
+    if prefix or spelling not in ("mass", "thickness")  # which may be the body's and the slice's
+)
 
 
 @dataclass(frozen=True)
@@ -56,15 +72,18 @@ def read_subjects(table: Path) -> list[Subject]:
     except (OSError, csv.Error) as error:
         raise InputError(f"cannot read {table}: {error}") from error
     header, *rows = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()] or [[]]
-    names = ["_".join(name.lower().split()) for name in header]
-    names = [SYNONYMS.get(name, name) for name in names]
-    for name in set(names) - set(COLUMNS):  # other columns are the user's own, unless they look like a slip
-        if close := get_close_matches(name, [known for known in COLUMNS if known not in names], 1, cutoff=0.8):
-            raise InputError(f"{table} has a column {name!r}; rename it, perhaps to {close[0]!r}")
+    names = [SPELLINGS.get(_squashed(name), name) for name in header]
+    others = [name for name in names if name and name not in COLUMNS]  # the user's own, unless one is a slip
+    for name in others:
+        if "labels" not in names and get_close_matches(name.lower(), ["labels"], cutoff=0.8):
+            raise InputError(f"{table} has a column {name!r}; rename it, perhaps to 'labels'")
     if not {"id", "path"} <= set(names) or not rows:
         raise InputError(f"{table} needs a first line with the columns id and path, and then a line per subject")
     if twice := [name for name in COLUMNS if names.count(name) > 1]:
         raise InputError(f"{table} has two columns {twice[0]!r}")
+
+    if others:
+        print(f"These columns of {table.name} are not used: {', '.join(others)}", file=sys.stderr)
 
     subjects = [_subject(dict(zip(names, row)), table.parent, any(row[len(names) :])) for row in rows]
     for name, count in Counter(subject.id.casefold() for subject in subjects).items():

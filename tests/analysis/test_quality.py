@@ -26,7 +26,9 @@ def test_a_damaged_scan_fails_and_the_check_is_named(pair, damage, check):
     assert not verdict.passed and verdict.severity > 1 and check in verdict.headline
 
 
-@pytest.mark.parametrize(("factor", "check"), [(0, "disagreement"), (4, "folding"), (4, "wall volume")])
+@pytest.mark.parametrize(
+    ("factor", "check"), [(0, "disagreement"), (0.5, "ejection"), (4, "folding"), (4, "wall volume")]
+)
 def test_a_wrong_motion_fails(tracking, factor, check):
     field = replace(tracking.field, displacements=factor * tracking.field.displacements)
     assert check in replace(tracking, field=field).quality().headline

@@ -8,6 +8,7 @@ from scipy import ndimage
 import cmrlab
 from cmrlab import Cine, InputError, Study
 from cmrlab.measures.overlap import dice
+from tests.helpers import oblique_grid
 
 IMAGES = np.ones((3, 6, 5, 4))
 
@@ -61,3 +62,22 @@ def test_the_segmenter_finds_the_heart_at_any_rotation(pair, degrees, mirrored):
 
     study = Study.from_arrays(turn(sax.images[0], 1)[None], sax.grid.voxel_to_world)
     assert dice(cmrlab.segment(study)[0], torch.from_numpy(turn(sax.labels[0], 0))).min() > 0.85
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_storing_a_cine_another_way_moves_no_voxel_and_can_be_undone(grid, seed):
+    labels, acquired = {1: torch.randint(4, grid.shape)}, torch.arange(11) != 3
+    cine = cmrlab.Cine.from_arrays(
+        torch.arange(2 * 23 * 18 * 11).reshape(2, *grid.shape),
+        grid.voxel_to_world,
+        labels,
+        shifts=torch.randn(11, 3),
+        acquired=acquired,
+    )
+    other = cine.stored_along(oblique_grid(seed + 1).axes)
+    first, second = (own.images[0].flatten().argsort() for own in (cine, other))
+    assert torch.allclose(cine.points().reshape(-1, 3)[first], other.points().reshape(-1, 3)[second], atol=1e-3)
+    assert torch.equal(cine.labels[1].flatten()[first], other.labels[1].flatten()[second])
+    assert ((other.grid.axes * oblique_grid(seed + 1).axes).sum(dim=0) > 0).all()
+    back = other.stored_along(grid.axes)
+    assert torch.equal(back.images, cine.images) and torch.equal(back.acquired, acquired)

@@ -118,3 +118,9 @@ def test_a_real_cycle_empties_and_fills_again(real, method):
 def test_a_gpu_gives_the_same_motion(short_study, tracked):
     on_gpu = cmrlab.track(short_study, tracked.method, device="cuda")
     assert vertex_error(on_gpu.move(tracked.vertices[0], tracked.es), tracked.vertices[tracked.es]) < 0.3
+
+
+def test_the_shipped_transformer_takes_part(pair):
+    """One that has collapsed attends evenly, and the convolutions around it still give a fair field."""
+    weights = cmrlab.attention(pair).weights.flatten(-3)
+    assert (weights.amax(dim=-1).flatten(1).mean(dim=1) * weights.shape[-1] > 2).all()

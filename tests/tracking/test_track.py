@@ -91,7 +91,7 @@ def test_the_same_scan_stored_another_way_gives_the_same_function(pair):
         1000 + 7 * sax.images.flip(3).transpose(1, 2), reversed_grid.voxel_to_world[:, [1, 0, 2, 3]]
     )
     first, second = (cmrlab.track(study, labels="none").summary() for study in (pair, other))
-    assert first["ef_percent"] == pytest.approx(second["ef_percent"], abs=2)
+    assert first["ef_percent"] == pytest.approx(second["ef_percent"], abs=0.5)
     assert first["edv_ml"] == pytest.approx(second["edv_ml"], rel=0.03)
 
 

@@ -26,7 +26,7 @@ def test_the_bullseye_has_anterior_up_and_the_septum_left():
 
 def test_curves_show_only_what_is_supported_and_qualify_the_twist(tracking, pair):
     titles = [panel.get_title() for panel in tracking.plot().axes]
-    assert len(titles) == 5 and "show little" in titles[-1]
+    assert len(titles) == 5 and "recovers" in titles[-1]
     assert len(cmrlab.track(pair, "none").plot().axes) == 2
 
 

@@ -32,7 +32,10 @@ def stamps(folder):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n") + ",,,,\r\n",
         "\n" + CLEAN.replace(",", ";").replace("55.5", "55,5 %").replace("id;path", " Subject ID;PATH "),
-        CLEAN.replace(",", "\t").replace("scans/", "scans\\").replace("\t0\t", "\t0.0\t"),
+        CLEAN.replace("ef_percent", "LVEF (%)")
+        .replace(",", "\t")
+        .replace("scans/", "scans\\")
+        .replace("\t0\t", "\t0.0\t"),
         CLEAN.replace("scans/b c", ' "scans/b c"').replace("Se6,", "Se6,NA").replace("percent", "percent,age"),
     ],
 )
@@ -99,11 +102,12 @@ def test_paths_are_numbered_and_named_only_in_the_terminal(scans, tmp_path, caps
     assert main(["track", *paths, "-o", str(tmp_path), "--method=none"]) == 0
     assert f"subject-001 is {paths[0]}" in capsys.readouterr().out
     assert not any(b"Roe_" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    rows = cmrlab.track_cohort([scans / "Roe_poor", paths[0]], tmp_path, method="none")
+    rows = cmrlab.track_cohort([scans / "Roe_poor", paths[0]], tmp_path, jobs=1, method="none")
     assert "not this scan's" in rows[0]["verdict"] and rows[1]["edv_ml"] > 100
 
 
 def test_a_file_of_the_users_is_not_taken_for_the_results(scans, tmp_path):
+    (tmp_path / "subjects").mkdir()
     (tmp_path / "results.csv").write_text(f"id,path\na,{scans}/Roe_good")
     with pytest.raises(cmrlab.InputError, match="of your own"):
         cmrlab.track_cohort(tmp_path / "results.csv", tmp_path)
@@ -114,7 +118,7 @@ def test_a_process_that_dies_costs_only_its_row(scans, tmp_path, monkeypatch):
         return os._exit(9) if subject.id.endswith("1") else ({"id": subject.id, "verdict": "reached"}, None)
 
     monkeypatch.setattr(cohort, "_run_one", dies_on_the_first)
-    first, second = cmrlab.track_cohort([scans, scans], tmp_path, jobs=2)
+    first, second = cmrlab.track_cohort([scans, scans], tmp_path)
     assert "died" in first["verdict"] and second["verdict"] == "reached"
 
 

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+import shutil
 from dataclasses import replace
 
 import nibabel
@@ -31,7 +32,8 @@ def scan(pair, tmp_path):
 
 
 def test_everything_is_written_and_agrees(study, tracking, tmp_path):
-    tracking.export(tmp_path)
+    tracking.save(tmp_path)
+    tracking.export(tmp_path, overwrite=True)
     summary, loaded = json.loads((tmp_path / "summary.json").read_bytes()), cmrlab.Tracking.load(tmp_path)
     assert {name: summary[name] for name in tracking.summary()} == tracking.summary() == loaded.summary()
     assert loaded.quality() == tracking.quality() and summary["quality"]["passed"]
@@ -92,7 +94,7 @@ def test_edited_labels_are_used_and_never_overwritten(scan, tmp_path):
         return json.loads((out / "summary.json").read_bytes())
 
     first, file = run(), out / "ed_labels.nii.gz"
-    again = run(f"--label-file={file}", "--ed=0")
+    again = run(f"--label-file={shutil.copy(file, tmp_path)}", "--ed=0")
     assert (
         again["ef_percent"] == pytest.approx(first["ef_percent"], abs=2)
         and again["settings"]["ed_mesh_from"] == "labels"
@@ -103,10 +105,15 @@ def test_edited_labels_are_used_and_never_overwritten(scan, tmp_path):
     labels[np.roll(labels == 3, 2, axis=0) & (labels == 2)] = 3
     nibabel.save(nibabel.Nifti1Image(labels, image.affine), file)
     edited = file.read_bytes()
-    (out / "notes.txt").write_text("mine")
-    assert run(f"--label-file={file}", "--ed=0")["edv_ml"] > 1.04 * first["edv_ml"]
+    for name in ("notes.txt", "meshes/cut.stl"):
+        (out / name).write_text("mine")
+    corrected = run()
+    assert corrected["edv_ml"] > 1.04 * first["edv_ml"] and file.read_bytes() == edited
+    (out / "report.html").unlink()
+    assert run() == corrected and (out / "report.html").exists()
     assert run("--method=none", "--overwrite")["ef_percent"] == 0
-    assert file.read_bytes() == edited and (out / "notes.txt").read_text() == "mine"
+    assert file.read_bytes() != edited == next(out.glob("edited-*")).read_bytes()
+    assert (out / "notes.txt").read_text() == (out / "meshes" / "cut.stl").read_text() == "mine"
 
 
 def test_other_results_and_other_files_are_safe(scan, biobank, tmp_path, capsys):
@@ -119,6 +126,7 @@ def test_other_results_and_other_files_are_safe(scan, biobank, tmp_path, capsys)
         [scan, "-o", tmp_path / "new", "--method=magic"],
         [scan, "-o", tmp_path / "new", "--label-file", tmp_path / "out" / "ed_labels.nii.gz", "--labels=none"],
         [scan, scan, "-o", tmp_path / "new", "--ed=0"],
+        [scan, "-o", tmp_path / "new", "--jobs=2"],
     ):
         capsys.readouterr()
         assert main(["track", *map(str, arguments)]) == 2 and len(capsys.readouterr().err.splitlines()) == 1
