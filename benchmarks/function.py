@@ -71,7 +71,7 @@ def acdc() -> None:
 
 def bivme(methods: list[str]) -> None:
     folder = data_folder() / "bivme"
-    study = replace(cmrlab.load(folder / "dicoms"), ed=0)
+    study = cmrlab.load(folder / "dicoms")
     trackings = {method: cmrlab.track(study, method) for method in methods}
     for name, kinds in {
         "endocardial": ("LAX_LV_ENDOCARDIAL",),

@@ -12,6 +12,7 @@ from torch import Tensor
 from cmrlab.data.preprocessing import Volume
 from cmrlab.data.study import LV, MYOCARDIUM, slices_with
 from cmrlab.geometry.field import determinant
+from cmrlab.geometry.filters import blur
 from cmrlab.geometry.grid import sample
 from cmrlab.geometry.raster import cut_mask
 from cmrlab.measures.overlap import dice
@@ -20,15 +21,15 @@ from cmrlab.tracking.result import Tracking
 REMEDY = "If the ED contours are wrong, correct ed_labels.nii.gz in the results and run cmrlab track again."
 LIMITS = {
     "folding": (2, "% of the wall that is turned inside out, in the worst frame"),
-    "wall volume": (35, "its largest change from ED, in %; muscle nearly keeps its volume"),
+    "wall volume": (40, "its largest change from ED, in %; muscle nearly keeps its volume"),
     "disagreement": (25, "100 less the Dice in % between the tracked wall and the segmenter's"),
     "ejection": (
         10,
         "points between the tracked ejection fraction and the segmenter's, less half a slice's share",
     ),
     "unclear images": (7.5, "the width in mm of the band along the outlines where the segmenter is unsure"),
-    "signal void": (6, "% of the wall at ED with under a quarter of its usual brightness, as next to metal"),
-    "uneven slices": (10, "by how many mm a slice's contraction departs from its two neighbours', in sum"),
+    "signal void": (5, "% of the wall at ED with under a quarter of its usual brightness, as next to metal"),
+    "uneven slices": (14, "by how many mm a slice's contraction departs from its two neighbours', in sum"),
     "missing base": (
         90,
         "how squat the cavity is, as width in % of length, if it fills the first slice even at ES",
@@ -117,8 +118,8 @@ def _against_segmenter(tracking: Tracking, segmented: Volume) -> dict[str, float
     # The base descends in systole, and its wall tapers. A first slice that shows neither may lie well below it.
     walls = (labels[es] == MYOCARDIUM).sum(dim=(0, 1)).cpu()[slices]
     suspicion = (areas[1, 0] > 0.85 * areas[1].max()) * (1 + 0.2 * (walls[0] > 0.95 * walls.max()))
-    sax, lv_ml = tracking.views["sax"], tracking.function.all_curves["lv_ml"]
-    image = sax.resample(sax.images[ed][None], grid)[0]
+    sax, lv_ml = tracking.views["sax"].stored_along(grid.axes), tracking.function.all_curves["lv_ml"]
+    image = blur(sax.resample(sax.images[ed][None], grid)[0], (1.5, 1.5, 0))  # bSSFP draws thin black lines too
     apart = (lv_ml[es] / lv_ml[ed] - areas[1].sum() / areas[0].sum().clamp(min=1)).abs()
     muscle = image[labels[ed] == MYOCARDIUM] - image.min()
     return {

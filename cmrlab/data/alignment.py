@@ -53,9 +53,8 @@ def slice_centres(mask: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
     """The slices in which a mask (i, j, k) is set, and its centroid (n, 3) in each, in world millimetres."""
     voxels = mask.nonzero()
     slices, which, counts = voxels[:, 2].unique(return_inverse=True, return_counts=True)
-    return slices, grid.to_world(
-        torch.zeros(len(slices), 3).index_add_(0, which, voxels.float()) / counts[:, None]
-    )
+    sums = torch.zeros(len(slices), 3).index_add_(0, which, voxels.float())
+    return slices, grid.to_world(sums / counts[:, None])
 
 
 def _shifted(cine: Cine, shifts: Tensor) -> Cine:
@@ -73,7 +72,7 @@ def _collinear_shifts(labels: Tensor, grid: Grid) -> Tensor:
 def _without_jumps(views: dict[str, Cine], labels: Tensor, grid: Grid, frame: int) -> dict[str, Cine]:
     """Every slice of every view gets a shift within its plane. Each clue is a linear equation in those shifts."""
     sax, count = views["sax"], grid.shape[2]
-    long_axes = {name: cine for name, cine in views.items() if name != "sax"}
+    long_axes = {name: cine for name, cine in views.items() if abs(cine.grid.normal @ grid.normal) < 0.7}
     axes = [plane_axes(sax.grid, sax.grid), *(plane_axes(cine.grid, sax.grid) for cine in long_axes.values())]
     unknowns = torch.eye(2 * (count + len(long_axes))).unflatten(0, (-1, 2))  # (plane, axis, unknown)
 

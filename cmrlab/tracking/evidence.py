@@ -19,7 +19,7 @@ from cmrlab.tracking.shape import close_ends, regions
 # The weight of each term, beside 1 for the segmenter's regions.
 SHORT_AXIS_BRIGHTNESS = 0.3
 LONG_AXIS_TO_ED = 0.5
-LONG_AXIS_TO_PREVIOUS = 1.5
+LONG_AXIS_TO_PREVIOUS = 1.0
 FOLD_BARRIER = 10.0
 
 LEAST_VOLUME_RATIO = 0.12  # the barrier starts here, well before a fold

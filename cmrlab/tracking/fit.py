@@ -35,7 +35,7 @@ TWO_FRAMES = Priors((0.7, 0.7, 5), incompressibility=0.012, evenness=0)
 # A stack sees the base's descent only in steps, as the wall leaves each slice.
 SHORT_AXIS_CYCLE = Priors((2, 2, 10), incompressibility=0.04, evenness=2)
 # Long axes cross the mitral ring at six points at most, so a stiff field must spread what they say round it.
-WITH_LONG_AXES = Priors((10, 10, 100), incompressibility=0.04, evenness=0.5)
+WITH_LONG_AXES = Priors((10, 10, 320), incompressibility=0.04, evenness=0.5)
 
 
 def fit_motion(heart: Heart, seed: int = 0) -> MotionField:

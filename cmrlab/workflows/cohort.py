@@ -1,4 +1,4 @@
-"""Many subjects in parallel, to one table and a contact sheet."""
+"""Many subjects in parallel, on this machine or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -10,26 +10,19 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Optional
-from urllib.parse import quote
 
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from tqdm.auto import tqdm
 
 from cmrlab.errors import InputError
-from cmrlab.files import write_csv
 from cmrlab.tracking.track import split_off_segmenters, usable_device
-from cmrlab.viz.plots import plot_bland_altman
-from cmrlab.viz.style import data_address, figure_address
-from cmrlab.workflows.export import REPORT, THUMBNAIL
+from cmrlab.workflows.overview import Row, check_overview, failed_row, tracked_row, write_overview
 from cmrlab.workflows.process import PrivateError, Settings, add_movie, process
-from cmrlab.workflows.report import MEASURE_NAMES, page
 from cmrlab.workflows.subjects import Subject, list_subjects
 
-RESULTS, SHEET, SUBJECTS = "results.csv", "index.html", "subjects"
 SUBJECTS_PER_JOB, MOST_JOBS = 4, 8  # a process takes a few seconds to start, and about 1 GB
 DIED = "its process died, perhaps for lack of memory"
-Row = dict[str, Any]
 Outcome = tuple[Row, Optional[str]]  # with a failure's whole message, which is only for the terminal
 Runner = Callable[[Subject], Outcome]
 
@@ -55,12 +48,8 @@ def track_cohort(
         raise InputError("a cohort needs at least one subject and one job")
     if not dask:
         usable_device(chosen.device or "cpu")
-    for name, mark in {RESULTS: b"id,passed,verdict,", SHEET: b"<title>cmrlab cohort"}.items():
-        if (folder / name).exists() and mark not in (folder / name).read_bytes():
-            raise InputError(
-                f"{folder} holds a {name} of your own, or one that you changed; move it, or give a new folder"
-            )
-    (folder / SUBJECTS).mkdir(parents=True, exist_ok=True)
+    check_overview(folder)
+    folder.mkdir(parents=True, exist_ok=True)
 
     # Workers need not share our working directory.
     listed = [
@@ -77,31 +66,7 @@ def track_cohort(
         by_id[row["id"]] = row
         if message:
             tqdm.write(f"{row['id']}: {message}", file=sys.stderr)
-
-    rows = [by_id[subject.id] for subject in listed]
-    columns = [
-        "id",
-        "passed",
-        "verdict",
-        "severity",
-        *MEASURE_NAMES,
-        "ed",
-        "es",
-        "views",
-        "unsupported",
-        "notes",
-        *described,
-    ]
-    record = {**described, "weights": "; ".join(f"{name} {file}" for name, file in described["weights"].items())}
-    rows = [{column: {**record, **row}.get(column) for column in columns} for row in rows]
-    (folder / SHEET).write_text(_contact_sheet(rows, listed, folder, described), encoding="utf-8")
-    write_csv(folder / RESULTS, columns, [list(row.values()) for row in rows])
-    return rows
-
-
-def subject_folder(name: str) -> str:
-    """An ID as a folder's name that every system allows, and that no other ID shares."""
-    return f"{SUBJECTS}/{quote(name, safe=' ').replace('.', '%2E')}"
+    return write_overview(folder, listed, [by_id[subject.id] for subject in listed], described)
 
 
 def _on_this_machine(subjects: list[Subject], run: Runner, jobs: int) -> Iterator[Outcome]:
@@ -120,7 +85,7 @@ def _on_this_machine(subjects: list[Subject], run: Runner, jobs: int) -> Iterato
             try:
                 yield from in_parallel([subject], 2)
             except TerminatedWorkerError:
-                yield _failure(subject, DIED), DIED
+                yield failed_row(subject, DIED), DIED
 
 
 def _on_cluster(subjects: list[Subject], run: Runner, address: str) -> Iterator[Outcome]:
@@ -139,48 +104,17 @@ def _on_cluster(subjects: list[Subject], run: Runner, address: str) -> Iterator[
             try:
                 yield future.result()
             except KilledWorker:
-                yield _failure(futures[future], DIED), DIED
+                yield failed_row(futures[future], DIED), DIED
 
 
 def _run_one(subject: Subject, folder: Path, settings: Settings) -> Outcome:
-    own, row = folder / subject_folder(subject.id), None
+    row = None
     try:
-        summary = process(subject, own, settings)
-        row = {**summary, **summary["quality"], "id": subject.id}
-        row.update({name: " ".join(summary[name]) for name in ("views", "notes")})
-        row["unsupported"] = "; ".join(dict.fromkeys(summary["reasons"].values()))
-        add_movie(own, settings)
+        row = tracked_row(subject, process(subject, folder / subject.folder, settings))
+        add_movie(folder / subject.folder, settings)
+        return row, None
     except InputError as error:
-        return row or _failure(subject, error.public if isinstance(error, PrivateError) else str(error)), str(
-            error
-        )
+        message, public = str(error), error.public if isinstance(error, PrivateError) else str(error)
     except Exception as error:  # whatever went wrong, it must cost only this row
-        return row or _failure(
-            subject, f"an unexpected {type(error).__name__}"
-        ), f"{type(error).__name__}: {error}"
-    return row, None
-
-
-def _failure(subject: Subject, cause: str) -> Row:
-    return {"id": subject.id, "passed": False, "verdict": f"not tracked: {cause}"}
-
-
-def _contact_sheet(rows: list[Row], subjects: list[Subject], folder: Path, settings: dict[str, Any]) -> str:
-    cards = []
-    for row in sorted(rows, key=lambda row: -math.inf if row["severity"] is None else -row["severity"]):
-        own = subject_folder(row["id"])
-        picture = row["severity"] is not None and data_address((folder / own / THUMBNAIL).read_bytes(), "jpeg")
-        cards.append({**row, "picture": picture, "link": f"{own}/{REPORT}"})
-    pairs = {
-        label: known
-        for name, label in MEASURE_NAMES.items()
-        if (
-            known := [
-                (row[name], subject.references[name], row["passed"])
-                for row, subject in zip(rows, subjects)
-                if name in subject.references and row[name] is not None
-            ]
-        )
-    }
-    agreement = figure_address(plot_bland_altman(pairs)) if pairs else None
-    return page("cohort.html", cards=cards, agreement=agreement, settings=settings)
+        message, public = f"{type(error).__name__}: {error}", f"an unexpected {type(error).__name__}"
+    return row or failed_row(subject, public), message

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
+from urllib.parse import quote
 
 from cmrlab.data.study import VIEWS
 from cmrlab.errors import InputError
@@ -45,6 +46,11 @@ class Subject:
     views: dict[str, str | None] = field(default_factory=dict)  # as for `load`
     references: dict[str, float] = field(default_factory=dict)  # the user's own values, by measure
     fault: str | None = None  # what is wrong with its row
+
+    @property
+    def folder(self) -> str:
+        """Where in a cohort its results go: a name that every system allows, and that no other ID shares."""
+        return f"subjects/{quote(self.id, safe=' ').replace('.', '%2E')}"
 
 
 def list_subjects(paths: Sequence[str | Path]) -> list[Subject]:

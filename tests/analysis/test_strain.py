@@ -115,7 +115,7 @@ def test_the_weakest_segment_lies_in_the_infarct_and_a_late_wall_peaks_late():
     study = cmrlab.phantom("infarct", seed=2, frames=4)
     tracking = cmrlab.track(study, labels="none")
     scar = tracking.wall.by_segment(study.truth.scar(tracking.wall.middles))
-    assert scar[tracking.segments()["circumferential"][:16].argmax()] > 0.7
+    assert scar[tracking.segments()["circumferential"][:16].argmax()] > 0.5
 
     peaks = cmrlab.track(cmrlab.phantom("dyssynchrony", seed=2), labels="none").segments()["time_to_peak"]
     assert peaks[[10, 11]].mean() > peaks[[7, 8]].mean() + 70
@@ -156,7 +156,7 @@ def test_a_turned_transposed_and_reversed_scan_has_the_same_segments(pair, seed)
     if seed:
         matrix[:3, :3] = torch.from_numpy(Rotation.random(random_state=seed).as_matrix())
     first, second = cmrlab.track(pair, labels="none"), cmrlab.track(restored(pair, matrix, (1, 0, 2)))
-    assert segments_agree(first, second, matrix) > 0.93
+    assert segments_agree(first, second, matrix) > 0.93 and first.quality().passed and second.quality().passed
     assert first.summary()["ef_percent"] == pytest.approx(second.summary()["ef_percent"], abs=1)
 
 

@@ -120,3 +120,8 @@ def test_an_unknown_rule_is_refused(pair):
         cmrlab.align_slices(pair, "straight")
     with pytest.raises(cmrlab.InputError, match="align must be one of"):
         cmrlab.track(pair, align=True)
+
+
+def test_a_long_axis_that_is_really_a_short_one_is_passed_over(pair):
+    views = {**pair.views, "4ch": pair.views["sax"].slice(5)}
+    assert all(cine.shifts.norm() < 2 for cine in cmrlab.align_slices(replace(pair, views=views)).views.values())

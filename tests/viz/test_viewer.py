@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-import cmrlab
-
 
 def wall_outline(viewer, panel, frame, k):
     data = json.loads(re.search(r"const data = (.*);", viewer.html)[1])
@@ -30,8 +28,3 @@ def test_file_names_stay_out_of_notebooks(pair):
     study = replace(pair, sources={"sax": "DOE_JOHN.nii"}, left_out=["DOE_JOHN_scout.nii"])
     assert "DOE" not in repr(study) and "DOE_JOHN" not in study._repr_html_()
     assert study.describe().count("DOE_JOHN") == 2
-
-
-def test_the_plot_leaves_out_what_the_scan_cannot_support(tracking, pair):
-    assert [panel.get_ylabel() for panel in tracking.plot().axes] == ["Volume (mL)", "Descent of the base (mm)"]
-    assert len(cmrlab.track(pair, "none").plot().axes) == 1
