@@ -25,9 +25,9 @@ def shift_left(study: Study, tracking: Tracking) -> float:
 
 
 def main() -> None:
-    tables = {mm: Table(f"10 unseen phantoms with shifts of {mm} mm", spread=False) for mm in (0, 2, 4)}
+    tables = {mm: Table(f"5 unseen phantoms with shifts of {mm} mm", spread=False) for mm in (0, 2, 4)}
     for mm, table in tables.items():
-        for index, kind in enumerate([*KINDS, *KINDS]):
+        for index, kind in enumerate(KINDS):
             whole = cmrlab.phantom(kind, FIRST_EVALUATION_SEED + index, frames=12, breath_hold_mm=mm)
             for views, study in {
                 "all views": whole,

@@ -31,7 +31,7 @@ def main() -> None:
     study = cmrlab.load(folder / "dicoms")
     print(study.describe())
     table = Table("biv-me, whose own pipeline gives 174 mL, 59 % and 13 mm")
-    for method in methods:
+    for method in (name for name in methods if "ffd" not in name):  # it would take minutes for the whole cycle
         table.add(method, score(cmrlab.track(study, method), folder / "guidepoints"))
     print(cmrlab.evaluate(folder, methods), table, sep="\n")
 

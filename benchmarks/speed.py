@@ -42,7 +42,7 @@ def time_scan(path: Path) -> dict[str, float]:
     crop = study.views["sax"].crop(tracking.views["sax"].grid.centre, 160)
     ours = seconds(partial(scan_to_meshes, study))
     # Demons is timed on its registrations alone: no segmenting, meshing or inverting.
-    theirs = seconds(partial(register_frames, crop, tracking.ed, demons_pair))
+    theirs = seconds(partial(register_frames, crop, tracking.ed, demons_pair), repeats=1)
     networks = {method: seconds(partial(scan_to_meshes, study, method)) for method in NETWORKS}
     return {
         "load": seconds(partial(cmrlab.load, path)),
@@ -63,7 +63,7 @@ def main() -> None:
     scans = [data / "bivme", *sorted((data / "sunnybrook").glob("SCD*"))]
     # These come first, because a new process inherits its parent's peak memory.
     peaks = [int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, path])) / 1e9 for path in scans]
-    table = Table(f"Seconds on {torch.get_num_threads()} threads, the median of three runs")
+    table = Table(f"Seconds on {torch.get_num_threads()} threads, the median of three runs, but one of demons")
     for path, peak in zip(scans, peaks):
         table.add(path.name, {**time_scan(path), "Peak GB": peak})
     print(table)

@@ -11,7 +11,7 @@ from cmrlab.tracking.result import Tracking
 
 FEWEST_FRAMES = 10  # for anything that depends on timing
 # The mean share of the phantoms' twist that each method recovers, in %, from `benchmarks/function.py`.
-TWIST_RECOVERED = {"fit": 0, "mesh-net": 0, "unet3d": 0, "vit-vnet": 0, "voxelmorph": 0, "demons": 0}
+TWIST_RECOVERED = {"fit": 73, "mesh-net": 94, "unet3d": 96, "vit-vnet": 15, "voxelmorph": 14, "demons": 43}
 BLIND_TO_DESCENT = ("demons", "ffd", "ffd-paper", "vit-vnet", "voxelmorph")
 DESCENT_NOTE = "This method finds little of the base's descent, so MAPSE, GLS and ejection fraction are too small."
 ORIENTATION_NOTE = "The file does not say which wall is anterior, so that was told from the shape of the RV."
