@@ -146,7 +146,7 @@ def _write_meshes(tracking: Tracking, folder: Path) -> None:
     """A file for each surface and frame, and the index that ParaView opens."""
     (folder / "meshes").mkdir()
     over_wall = {name: regional.vertices for name, regional in tracking.strain().items() if regional}
-    entries, writer = [], vtkXMLPolyDataWriter()  # pyvista's own save takes ten times as long to compress
+    entries, writer = [], vtkXMLPolyDataWriter()  # pyvista's own save compresses with zlib, which is slow
     writer.SetCompressorTypeToLZ4()
     writer.EncodeAppendedDataOff()
     for part, name in enumerate(tracking.surfaces):
