@@ -1,0 +1,1 @@
+"""Handing out the lessons and the assignments, and grading."""

@@ -1,0 +1,1 @@
+"""The lessons and the assignments. They are installed with the library, as `cmrlab.notebooks`."""
