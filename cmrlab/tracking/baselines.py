@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from tqdm.auto import tqdm
 
 from cmrlab.data.study import Cine
-from cmrlab.errors import InputError
+from cmrlab.errors import require
 from cmrlab.geometry.field import BACKWARD, MotionField
 from cmrlab.geometry.grid import transform_vectors
 from cmrlab.tracking.heart import Heart
@@ -109,9 +108,8 @@ def ffd_pair(
 
 def check_installed(method: str) -> None:
     """Raise an InputError that names the install command, if a method lacks its library."""
-    extra = method.partition("-")[0]
-    if extra in LIBRARIES and find_spec(LIBRARIES[extra]) is None:
-        raise InputError(f'method="{method}" needs an extra; in cmrlab\'s folder run: pip install ".[{extra}]"')
+    if (extra := method.partition("-")[0]) in LIBRARIES:
+        require(LIBRARIES[extra], extra, f'method="{method}"')
 
 
 def _library(method: str) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import pyvista
 
 from cmrlab.data.study import check_frame
-from cmrlab.errors import InputError, check_choice
+from cmrlab.errors import InputError, check_choice, require
 from cmrlab.tracking.result import Tracking
 from cmrlab.viz.colouring import SCALES, wall_values
 from cmrlab.viz.style import COLOURS
@@ -20,8 +19,8 @@ ENDINGS = (".png", ".gif", ".mp4")
 
 def check_ending(ending: str) -> None:
     check_choice("the file's ending", ending, ENDINGS)
-    if ending == ".mp4" and find_spec("imageio_ffmpeg") is None:
-        raise InputError('MP4 needs an extra; in cmrlab\'s folder run: pip install ".[mp4]"')
+    if ending == ".mp4":
+        require("imageio_ffmpeg", "mp4", "MP4")
 
 
 def render(tracking: Tracking, path: Path, colour: str | None, frame: int | None, reference: Any = None) -> None:

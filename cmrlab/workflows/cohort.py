@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Optional
 
@@ -15,7 +14,7 @@ import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from tqdm.auto import tqdm
 
-from cmrlab.errors import InputError
+from cmrlab.errors import InputError, require
 from cmrlab.tracking.track import split_off_segmenters, usable_device
 from cmrlab.workflows.overview import Row, check_overview, failed_row, tracked_row, write_overview
 from cmrlab.workflows.process import PrivateError, Settings, add_movie, process
@@ -90,8 +89,7 @@ def _on_this_machine(subjects: list[Subject], run: Runner, jobs: int) -> Iterato
 
 def _on_cluster(subjects: list[Subject], run: Runner, address: str) -> Iterator[Outcome]:
     """joblib's own Dask back end would lose all subjects to one that kills its worker."""
-    if find_spec("distributed") is None:
-        raise InputError('Dask needs an extra; in cmrlab\'s folder run: pip install ".[dask]"')
+    require("distributed", "dask", "Dask")
     from distributed import Client, KilledWorker, as_completed
 
     try:
