@@ -6,56 +6,60 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from cmrlab.data.nifti import read_cine, read_labels
-from cmrlab.data.study import Study, check_frame
+from cmrlab.data.nifti import check_total_size, place_labels, read_cine
+from cmrlab.data.nifti_folder import join_frames
+from cmrlab.data.study import Study
 from cmrlab.errors import InputError
 
 
 def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
-    """The whole cycle if the folder has its `_4d` file, or else ED and ES as frames 0 and 1."""
-    info = info_file.read_text(encoding="utf-8-sig", errors="replace")
-    numbers = [_frame_number(info, key, info_file) for key in ("ED", "ES")]
+    """The whole cycle from the `_4d` file or from a file for every frame; or else ED and ES as frames 0 and 1."""
+    folder, numbers = info_file.parent, _frame_numbers(info_file)
 
     def find(pattern: str) -> Path | None:
         matches = [path for stem, path in files.items() if re.fullmatch(pattern, stem)]
         if len(matches) > 1:
-            raise InputError(f"{info_file.parent} holds both {matches[0].name} and {matches[1].name}; keep one")
+            raise InputError(f"{folder} holds both {matches[0].name} and {matches[1].name}; keep one")
         return matches[0] if matches else None
 
     if whole := find(r".*_4d"):
-        cine = read_cine(whole)
-        frames = [check_frame(number - 1, len(cine.images), "Info.cfg's frame, less one,") for number in numbers]
-        source = whole.name
+        cine, source = read_cine(whole), whole.name
+        present = list(range(1, len(cine.images) + 1))
+        if not set(numbers) <= set(present):
+            raise InputError(f"{info_file} must name frames from 1 to {len(present)}; got {numbers}")
     else:
-        pair = [path for number in numbers if (path := find(rf".*_frame0*{number}"))]
-        if len(pair) < 2:
+        present = sorted({int(match[1]) for stem in files if (match := re.fullmatch(r".*_frame(\d+)", stem))})
+        if not set(numbers) <= set(present):
             raise InputError(
-                f"{info_file.parent} has no _4d file, nor both of frames {numbers[0]} and {numbers[1]}"
+                f"{folder} has no _4d file, nor both of frames {numbers[0]} and {numbers[1]}; add them"
             )
-        first, second = map(read_cine, pair)
-        if first.images.shape != second.images.shape or len(first.images) > 1:
-            raise InputError(f"{pair[0]} and {pair[1].name} must each hold one volume of the same shape")
-        cine = replace(first, images=torch.cat([first.images, second.images]), phases=torch.tensor([0, 0.5]))
-        frames, source = [0, 1], f"{pair[0].name} and {pair[1].name}"
+        is_whole = len(present) > 2 and present == list(range(1, len(present) + 1))
+        present = present if is_whole else numbers
+        paths = [path for number in present if (path := find(rf".*_frame0*{number}"))]
+        check_total_size(paths)
+        cine = join_frames(dict(enumerate(paths)), [read_cine(path) for path in paths])
+        source = f"{paths[0].name} {'to' if is_whole else 'and'} {paths[-1].name}"
 
     labels = {}
-    for number, frame in zip(numbers, frames):
+    for frame, number in enumerate(present):
         if path := find(rf".*_frame0*{number}_gt"):
             # Labels share their frame file's header, which need not have the 4D file's origin.
-            own_grid = read_cine(path).grid
-            labels.update(
-                read_labels(
-                    path, replace(cine, grid=own_grid) if own_grid.shape == cine.grid.shape else cine, frame
-                )
-            )
-    return Study({"sax": replace(cine, labels=labels)}, frames[0], frames[1], sources={"sax": source})
+            own = read_cine(path)
+            beneath = replace(cine, grid=own.grid) if own.grid.shape == cine.grid.shape else cine
+            labels.update(place_labels(own, path, beneath, frame))
+    ed, es = map(present.index, numbers)
+    return Study({"sax": replace(cine, labels=labels)}, ed, es, sources={"sax": source})
 
 
-def _frame_number(info: str, key: str, path: Path) -> int:
-    """Info.cfg counts frames from 1."""
-    match = re.search(rf"^\s*{key}\s*:\s*(\d+)\s*$", info, re.IGNORECASE | re.MULTILINE)
-    if not match:
-        raise InputError(f"{path} has no line '{key}: <frame number>'")
-    return int(match[1])
+def _frame_numbers(path: Path) -> list[int]:
+    """ED and ES, which Info.cfg counts from 1."""
+    info = path.read_text(encoding="utf-8-sig", errors="replace")
+    numbers = []
+    for key in ("ED", "ES"):
+        found = re.findall(rf"^\s*{key}[^\S\n]*[:=][^\S\n]*(\d+)(?:\.0+)?\s*$", info, re.IGNORECASE | re.MULTILINE)
+        if len(set(map(int, found))) != 1:
+            raise InputError(f"{path} needs one line '{key}: <frame number>'; correct it, and save it as UTF-8")
+        numbers.append(int(found[0]))
+    if numbers[0] == numbers[1]:
+        raise InputError(f"{path} gives frame {numbers[0]} as both ED and ES; correct it")
+    return numbers

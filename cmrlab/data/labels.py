@@ -13,42 +13,50 @@ from cmrlab.data.segmentation import enclosed_share
 from cmrlab.data.study import LV, MYOCARDIUM, RV
 from cmrlab.errors import InputError
 
+MOST_LONG_AXIS_LABELS = 6  # with both atria and the aorta, which are dropped
+
 
 def renumber(volumes: dict[int, Tensor], source: str) -> dict[int, Tensor]:
     """Number {frame: (i, j, k)} as 1 RV, 2 myocardium and 3 LV, and drop the frames that are empty.
 
     Data sets number these differently, so the anatomy decides: the LV is the label that another surrounds.
     """
-    volumes = {frame: volume for frame, volume in volumes.items() if volume.any()}
+    if any((volume - volume.round()).abs().max() > 0.01 for volume in volumes.values()):
+        raise InputError(
+            f"{source} holds values that are not whole numbers; give labels, resampled by nearest neighbour"
+        )
+    volumes = {frame: rounded for frame, volume in volumes.items() if (rounded := volume.round()).any()}
     if not volumes:
         raise InputError(f"{source} holds no labels")
-    values = torch.cat([volume[volume != 0] for volume in volumes.values()])
-    if not ((values - values.round()).abs() < 0.01).all():
-        raise InputError(f"{source} holds values that are not whole numbers, so it is no label image")
-    numbers = values.round().unique().tolist()
-    if len(numbers) == 1 and all(volume.shape[2] == 1 for volume in volumes.values()):
+    numbers = torch.cat([volume[volume != 0] for volume in volumes.values()]).unique().tolist()
+    fullest = max(volumes.values(), key=lambda volume: int(volume.count_nonzero()))
+    is_long_axis = fullest.shape[2] == 1
+    if len(numbers) == 1 and is_long_axis:
         return {frame: _wall_with_cavity(volume != 0, source) for frame, volume in volumes.items()}
-    if len(numbers) not in (2, 3):
+    if not 2 <= len(numbers) <= (MOST_LONG_AXIS_LABELS if is_long_axis else 3):
         raise InputError(
             f"{source} must label the LV, the myocardium and at most the RV; it has {len(numbers)} labels"
         )
 
-    fullest = max(volumes.values(), key=lambda volume: int(volume.count_nonzero())).round()
+    def enclosure(inner: float, outer: float) -> float:
+        areas = (fullest == inner).sum(dim=(0, 1))
+        shares = enclosed_share(fullest == inner, fullest == outer)
+        return float((shares * areas).sum() / areas.sum().clamp(min=1))
 
-    def enclosure(pair: tuple[float, ...]) -> float:
-        areas = (fullest == pair[0]).sum(dim=(0, 1))
-        return float(
-            (enclosed_share(fullest == pair[0], fullest == pair[1]) * areas).sum() / areas.sum().clamp(min=1)
-        )
-
-    cavity, wall = max(permutations(numbers, 2), key=enclosure)
-    if enclosure((cavity, wall)) < 0.6:
+    cavity, wall = max(permutations(numbers, 2), key=lambda pair: enclosure(*pair))
+    if enclosure(cavity, wall) < 0.6:
         raise InputError(f"no label in {source} surrounds another, as the myocardium surrounds the LV")
+    others = [number for number in numbers if number not in (cavity, wall)]
+    if is_long_axis:  # the RV lies along the wall, while the left atrium and the aorta open into the cavity
+        others = [number for number in others if enclosure(number, wall) > enclosure(number, cavity) + 0.1]
+    ours = {cavity: LV, wall: MYOCARDIUM}
+    if others:
+        ours[max(others, key=lambda number: enclosure(number, wall))] = RV
 
     def convert(volume: Tensor) -> Tensor:
-        return torch.where(volume == cavity, LV, torch.where(volume == wall, MYOCARDIUM, RV * (volume != 0)))
+        return torch.stack([(volume == number).byte() * label for number, label in ours.items()]).amax(dim=0)
 
-    return {frame: convert(volume.round()).to(torch.uint8) for frame, volume in volumes.items()}
+    return {frame: convert(volume) for frame, volume in volumes.items()}
 
 
 def _wall_with_cavity(wall: Tensor, source: str) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -11,8 +12,10 @@ from typing import Any
 from torch import Tensor
 
 from cmrlab.data.acdc import read_acdc
+from cmrlab.data.folders import unzip
 from cmrlab.data.labels import renumber
-from cmrlab.data.nifti import MANIFEST, nifti_files, read_candidates, read_labels, read_saved_study
+from cmrlab.data.nifti import MANIFEST, nifti_files, read_labels, read_saved_study
+from cmrlab.data.nifti_folder import read_candidates
 from cmrlab.data.stacks import read_dicom
 from cmrlab.data.study import Study, as_tensor, check_frame
 from cmrlab.data.views import Candidate, choose_views
@@ -20,7 +23,7 @@ from cmrlab.errors import InputError
 
 
 def load(path: str | Path, views: Mapping[str, object] | None = None, labels: Any = None) -> Study:
-    """Read one patient's cine scan: a DICOM folder, an ACDC folder, or a NIfTI file or folder.
+    """Read one patient's cine scan: a DICOM, ACDC or NIfTI folder, a zip of one, or a NIfTI file.
 
     `views` overrides what is found, by series number, folder or file name: {"4ch": "Se6", "3ch": None}.
     `labels` replaces the short axis's labels: a NIfTI file, or {frame: file or (i, j, k) array}.
@@ -37,11 +40,28 @@ def load(path: str | Path, views: Mapping[str, object] | None = None, labels: An
 
 
 def _read_file(path: Path, views: Mapping[str, object]) -> Study:
-    files = {stem: file for stem, file in nifti_files(path.parent).items() if file.samefile(path)}
-    if not files:
-        raise InputError(f"{path} is not a .nii or .nii.gz file; for DICOM, give the folder of the whole scan")
+    if path.suffix.lower() == ".zip":
+        return _read_zip(path, views)
     left_out: list[str] = []
-    return _choose(read_candidates(files, left_out), views, left_out, path)
+    if path.name.lower().endswith((".nii", ".nii.gz")):
+        return _choose(read_candidates({path.name: path}, left_out), views, left_out, path)
+    if candidates := read_dicom(path, left_out):  # one multi-frame file can hold the whole stack
+        return choose_views(candidates, views, left_out)
+    raise InputError(f"{path} is not a .nii, .nii.gz or .zip file; for DICOM, give the folder of the whole scan")
+
+
+def _read_zip(path: Path, views: Mapping[str, object]) -> Study:
+    with tempfile.TemporaryDirectory() as scratch:
+        unpacked = Path(scratch, path.name)
+
+        def in_archive(message: object) -> str:
+            return str(message).replace(str(unpacked), str(path))
+
+        try:
+            study = _read_folder(unzip(path, unpacked), views)
+        except InputError as error:
+            raise InputError(in_archive(error)) from error
+    return replace(study, left_out=[in_archive(reason) for reason in study.left_out])
 
 
 def _read_folder(folder: Path, views: Mapping[str, object]) -> Study:
@@ -53,7 +73,10 @@ def _read_folder(folder: Path, views: Mapping[str, object]) -> Study:
             return _override(read_acdc(entry, files), views)
 
     left_out: list[str] = []
-    candidates = read_candidates(files, left_out) or read_dicom(folder, left_out)
+    candidates = read_candidates(files, left_out)
+    if not any(candidate.is_stack for candidate in candidates) and (dicom := read_dicom(folder, left_out)):
+        left_out += [f"{candidate.source}: the DICOM files are read instead" for candidate in candidates]
+        candidates = dicom
     scans = [
         entry.name
         for entry in sorted(folder.iterdir())

@@ -3,43 +3,31 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import torch
-from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
+from nibabel.wrapstruct import WrapStructError
 from torch import Tensor
 
 from cmrlab.data.labels import renumber
+from cmrlab.data.limits import MOST_VOXELS, check_limit, check_shape
+from cmrlab.data.nifti_header import cycle_ms, geometry_of, grids, same_voxels
 from cmrlab.data.study import VIEWS, Cine, Study
-from cmrlab.data.views import Candidate
 from cmrlab.errors import InputError
 from cmrlab.files import new_folder, read_manifest
 from cmrlab.geometry.grid import Grid, sample
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
-LABEL_NAMES = ("{}_labels", "{}_gt", "{}_seg", "seg_{}")
-GEOMETRY = (
-    "pixdim",
-    "xyzt_units",
-    "qform_code",
-    "sform_code",
-    "quatern_b",
-    "quatern_c",
-    "quatern_d",
-    "qoffset_x",
-    "qoffset_y",
-    "qoffset_z",
-    "srow_x",
-    "srow_y",
-    "srow_z",
-)
 
 
 def nifti_files(folder: Path) -> dict[str, Path]:
@@ -48,99 +36,105 @@ def nifti_files(folder: Path) -> dict[str, Path]:
     return {match[1]: path for match, path in found if match and path.is_file()}
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[nibabel.Nifti1Image]:
+    """A file with only its header read. Whatever fails while it is open is reported as the file's fault."""
+    try:
+        # `nibabel.load` would look for another file if the ending is in mixed case.
+        with nibabel.openers.ImageOpener(str(path)) as file:
+            is_second = nibabel.Nifti2Header.may_contain_header(file.read(nibabel.Nifti2Header.sizeof_hdr))
+            file.seek(0)
+            image = (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(file.fobj)
+            check_shape(path, (math.prod(image.shape[3:]), *image.shape[:3]))
+            yield image
+    except InputError:
+        raise
+    except (HeaderDataError, WrapStructError, OSError, EOFError, ValueError, TypeError, zlib.error) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"{path} is truncated, damaged or not NIfTI ({cause}); convert or copy it again"
+        ) from error
+
+
+def check_total_size(paths: Iterable[Path]) -> None:
+    """Refuse files that are too large together, from their headers."""
+    total = 0
+    for path in paths:
+        with _opened(path) as image:
+            total += math.prod(image.shape)
+        check_limit(path.parent, total, MOST_VOXELS, "voxels or more in its NIfTI files")
+
+
 def read_cine(path: Path) -> Cine:
     """A file's volumes as a cine, with the cycle's length if the header gives one."""
+    with _opened(path) as image:
+        if sum(size > 1 for size in image.shape[3:]) > 1 or image.ndim < 2:
+            raise InputError(f"{path} must have three axes of space and one of time; got shape {image.shape}")
+        stored = np.asanyarray(image.dataobj)
+        array = (np.abs(stored) if np.iscomplexobj(stored) else stored).astype(np.float32, copy=False)
+        return _as_cine(array.reshape(*(*array.shape, 1)[:3], -1, order="F"), image.header, path)
+
+
+def _as_cine(array: np.ndarray, header: nibabel.Nifti1Header, path: Path) -> Cine:
+    """From an array (i, j, k, frame) in the file's order."""
+    header = geometry_of(header, array.shape[:3])
     try:
-        image = nibabel.load(path, mmap=False)
-        if not isinstance(image, nibabel.Nifti1Pair):
-            raise ImageFileError("it is in another format")
-        array = image.get_fdata(dtype=np.float32)
-    except (ImageFileError, HeaderDataError, OSError, EOFError, zlib.error) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"{path} is truncated, damaged or not NIfTI: {cause}") from error
-    if not np.isfinite(array).all():
-        raise InputError(f"{path} holds {np.count_nonzero(~np.isfinite(array))} NaN or infinite values")
-    if sum(size > 1 for size in array.shape[3:]) > 1 or array.ndim < 2:
-        raise InputError(f"{path} must have three axes of space and one of time; got shape {array.shape}")
-    volumes = torch.from_numpy(array.reshape(*(*array.shape, 1)[:3], -1, order="F")).movedim(3, 0)
-    grid, order = _slices_last(image.header)
-    ms = {"sec": 1000, "msec": 1}.get(image.header.get_xyzt_units()[1], 0)
-    cycle_ms = float(image.header["pixdim"][4]) * ms * len(volumes)
-    known_ms = cycle_ms if len(volumes) > 2 and 250 < cycle_ms < 2500 else None
-    cine = Cine.from_arrays(
-        volumes.permute(0, *[axis + 1 for axis in order]), grid.voxel_to_world, cycle_ms=known_ms
-    )
-    header = nibabel.Nifti1Header()  # the geometry alone: the text fields can name the patient
-    header.set_data_shape((*array.shape, 1)[:3])
-    for name in GEOMETRY:
-        header[name] = image.header[name]
+        (grid, *_), order = grids(header)
+        volumes = torch.from_numpy(array).permute(3, *order)
+        cine = Cine.from_arrays(volumes, grid.voxel_to_world, cycle_ms=cycle_ms(header, len(volumes)))
+    except InputError as error:
+        raise InputError(f"{path} cannot be used, and must be converted again: {error}") from error
     return replace(cine, header=header)
 
 
-def _slices_last(header: nibabel.Nifti1Header) -> tuple[Grid, list[int]]:
-    """A file's grid, and the order of its axes in it. Slices lie along one of length 1, or the coarsest."""
-    grid = Grid((*header.get_data_shape(), 1)[:3], _affine(header))
-    coarseness = grid.spacing * torch.tensor([1, 1, 1.5]) + 1000 * (torch.tensor(grid.shape) == 1)
-    order = sorted(range(3), key=lambda axis: axis == coarseness.argmax())
-    return Grid([grid.shape[axis] for axis in order], grid.voxel_to_world[:, [*order, 3]]), order
+def in_file_order(cine: Cine) -> np.ndarray:
+    """(i, j, k, frame), as the file that a cine was read from stores it."""
+    return np.moveaxis(cine.images.numpy(), range(4), [3, *grids(cine.header)[1]])
 
 
-def _affine(header: nibabel.Nifti1Header) -> np.ndarray:
-    """The header's affine in mm. An sform that contradicts the voxel sizes, as ACDC's does, is not trusted."""
-    affine, sizes = header.get_best_affine(), header["pixdim"][1:4]
-    lengths = np.linalg.norm(affine[:3, :3], axis=0)
-    if not np.allclose(lengths, sizes, rtol=0.01) and not np.allclose(sizes, 1):
-        if header["qform_code"]:
-            affine = header.get_qform()
-        elif np.allclose(lengths, 1):
-            affine[:3, :3] *= sizes
-    affine[:3] *= {"meter": 1000, "micron": 0.001}.get(header.get_xyzt_units()[0], 1)
-    return affine
+def third_axis_as_time(still: Cine, path: Path) -> Cine:
+    """One slice's cine, from a file that was read as one volume but holds (i, j, frame)."""
+    return _as_cine(in_file_order(still).swapaxes(2, 3), still.header, path)
 
 
 def read_labels(path: Path, cine: Cine, frame: int | None = None) -> dict[int, Tensor]:
     """A label file on the cine's voxels and in our numbering. A single volume belongs to `frame`."""
-    volumes, grid = (own := read_cine(path)).images, own.grid
+    return place_labels(read_cine(path), path, cine, frame)
+
+
+def place_labels(labels: Cine, path: Path, cine: Cine, frame: int | None) -> dict[int, Tensor]:
+    """As `read_labels`, for a file that has been read."""
+    if cine.grid.shape[2] == len(labels.images) == 1 and labels.header.get_data_shape()[2] == len(cine.images):
+        labels = third_axis_as_time(labels, path)
+    volumes, grid = labels.images, labels.grid
     if len(volumes) == len(cine.images):
-        by_frame = dict(enumerate(volumes))
+        by_frame = {t: volume for t, volume in enumerate(volumes) if volume.any()}
     elif len(volumes) > 1:
-        raise InputError(f"{path} has {len(volumes)} frames of labels, for a cine of {len(cine.images)}")
+        raise InputError(
+            f"{path} has {len(volumes)} frames of labels, for a cine of {len(cine.images)}; give one or all"
+        )
     elif frame is None:
         raise InputError(f"{path} labels one frame; say which, as labels={{frame: path}} or with --ed")
     else:
         by_frame = {frame: volumes[0]}
 
-    same_place = torch.allclose(grid.voxel_to_world, cine.grid.voxel_to_world, atol=0.01)
-    if grid.shape != cine.grid.shape or not same_place:
+    # A tool that draws labels keeps one of its image's two affines, and not always the one that we believe.
+    if not any(same_voxels(own, other) for own in grids(labels.header)[0] for other in _possible_grids(cine)):
         points = cine.grid.points()
         by_frame = {t: sample(v[None], grid, points, "nearest", "zeros")[..., 0] for t, v in by_frame.items()}
-        kept_ml = sum(int(volume.count_nonzero()) for volume in by_frame.values()) * cine.grid.voxel_ml
-        if grid.shape[2] > 1 and kept_ml < 0.8 * int(volumes.count_nonzero()) * grid.voxel_ml:
-            raise InputError(f"the labels in {path}, on {grid}, lie outside the images, on {cine.grid}")
+        kept_ml = sum(int((volume.abs() > 0.5).sum()) for volume in by_frame.values()) * cine.grid.voxel_ml
+        if grid.shape[2] > 1 and kept_ml < 0.8 * int((volumes.abs() > 0.5).sum()) * grid.voxel_ml:
+            raise InputError(
+                f"the labels in {path}, on {grid}, lie outside the images, on {cine.grid}; "
+                "save them with their images' affine"
+            )
     return renumber(by_frame, str(path))
 
 
-def read_candidates(files: dict[str, Path], left_out: list[str]) -> list[Candidate]:
-    """The cines among NIfTI files, each with the labels that are named after it."""
-    label_files = {stem: [files[n.format(stem)] for n in LABEL_NAMES if n.format(stem) in files] for stem in files}
-    candidates = []
-    for stem, path in files.items():
-        if any(path in paths for paths in label_files.values()):
-            continue
-        volumes = (cine := read_cine(path)).images
-        if len(volumes) < 2:
-            left_out.append(f"{path.name}: it has one frame; a cine is (i, j, k, frame), and k may be 1 long")
-            continue
-        if 1 < len(volumes[:, ::5, ::5].unique()) <= 8:
-            left_out.append(f"{path.name}: it holds labels, not images; pass it as labels=")
-            continue
-        for label_file in label_files[stem][:1]:
-            try:
-                cine = replace(cine, labels=read_labels(label_file, cine))
-            except InputError as error:  # nobody asked for these labels, and the images are sound
-                left_out.append(str(error))
-        candidates.append(Candidate(cine, path.name, frozenset({path.name, path.name[: len(stem)]})))
-    return candidates
+def _possible_grids(cine: Cine) -> list[Grid]:
+    """Its own grid, and any other that its file's header gives the same voxels."""
+    stated = [] if cine.header is None else grids(cine.header)[0]
+    return stated if any(same_voxels(grid, cine.grid) for grid in stated) else [cine.grid]
 
 
 def save_study(study: Study, folder: str | Path, labels: bool, overwrite: bool) -> None:
@@ -167,8 +161,8 @@ def write_volumes(volumes: Tensor, grid: Grid, cine: Cine, path: Path) -> None:
     contradict each other. So they lie on it in every viewer, whichever of the two it believes.
     """
     array = (volumes.movedim(0, 3) if volumes.ndim == 4 else volumes).numpy(force=True)
-    own, order = (None, []) if cine.header is None else _slices_last(cine.header)
-    if own and own.shape == grid.shape and torch.allclose(own.voxel_to_world, grid.voxel_to_world):
+    stated, order = ([], []) if cine.header is None else grids(cine.header)
+    if any(same_voxels(own, grid) for own in stated):
         image = nibabel.Nifti1Image(np.moveaxis(array, range(3), order), None, cine.header, dtype=array.dtype)
     else:
         image = nibabel.Nifti1Image(array, affine := grid.voxel_to_world.numpy())

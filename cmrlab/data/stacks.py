@@ -2,133 +2,163 @@
 
 from __future__ import annotations
 
+import math
 import statistics
+import warnings
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cmrlab.data.dicom import Image, number, read_slices
+from cmrlab.data.cycles import Cycle, frames_spanned, read_cycles, timing
+from cmrlab.data.grouping import group_alike
+from cmrlab.data.limits import LONGEST_GAP, LONGEST_SIDE, MOST_VOXELS, check_limit, check_shape
 from cmrlab.data.study import Cine
-from cmrlab.data.views import Candidate
+from cmrlab.data.views import Candidate, is_same_sequence
 from cmrlab.errors import InputError
 from cmrlab.geometry.filters import along, cyclic_weights
 
-Slice = list[Image]  # one cardiac cycle in one plane
+Stack = dict[int, Cycle]  # by the index k of each slice that was acquired
 
 
 def read_dicom(folder: Path, left_out: list[str]) -> list[Candidate]:
     """One candidate for each set of parallel cine slices below a folder."""
-    stacks: list[list[Slice]] = []
-    for cycle in read_slices(folder, left_out):
-        for stack in stacks:
-            if stack[0][0].is_parallel(cycle[0]):
-                stack.append(cycle)
-                break
-        else:
-            stacks.append([cycle])
-    return [_assemble(stack, folder, left_out) for stack in stacks]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pydicom")  # it warns of each invalid UID, and quotes it
+        groups = group_alike(read_cycles(folder, left_out), _belong_together)
+        stacks = [_place(cycles, folder, left_out) for cycles in groups]
+        shapes = [_shape(stack) for stack in stacks]
+        for stack, shape in zip(stacks, shapes):
+            check_shape(f"{_describe(stack.values(), folder)} of {folder}", shape)
+        check_limit(folder, sum(map(math.prod, shapes)), MOST_VOXELS, "voxels in its cines")
+        return [_assemble(stack, shape, folder, left_out) for stack, shape in zip(stacks, shapes)]
 
 
-def _assemble(stack: list[Slice], folder: Path, left_out: list[str]) -> Candidate:
-    first = stack[0][0]
-    normal = np.cross(*first.steps) / np.linalg.norm(np.cross(*first.steps))
-    thickness = number(first.dataset, "SliceThickness") or None
-    placed, spacing = _place(stack, normal, folder, left_out)
-    count = max(placed) + 1
-
-    affine = np.eye(4)
-    affine[:3] = np.stack([*placed[0][0].steps, normal * (spacing or thickness or 1), placed[0][0].origin], axis=1)
-    # Scanners may move the field of view from slice to slice, which no affine can say.
-    shifts = np.zeros((count, 3))
-    for k, cycle in placed.items():
-        offset = cycle[0].origin - placed[0][0].origin
-        sideways = offset - (offset @ normal) * normal
-        shifts[k] = sideways if np.linalg.norm(sideways) > 0.1 else 0
-
-    usual_ms = statistics.median(cycle[-1].time_ms or 0 for cycle in placed.values())
-    timings = {k: _timing(cycle, usual_ms) for k, cycle in placed.items()}
-    for k, (own, _) in timings.items():
-        if (gap := float(torch.cat([own, own[:1] + 1]).diff().max())) > 0.35:
-            name = _describe([placed[k]], folder)
-            raise InputError(f"a slice of {name} has no image for {gap:.0%} of its heartbeat; are files missing?")
-    frames = max(statistics.multimode(len(cycle) for cycle in placed.values()))
-    phases = torch.stack([own for own, _ in timings.values() if len(own) == frames]).median(dim=0).values
-    images = torch.zeros(count, frames, *np.max([cycle[0].shape for cycle in placed.values()], axis=0).tolist())
-    for k, cycle in placed.items():
-        pixels = torch.from_numpy(np.stack([image.pixels() for image in cycle]))
-        if len(cycle) != frames:
-            pixels = along(cyclic_weights(timings[k][0], phases), pixels, 0)
-            left_out.append(
-                f"frames of {_describe([cycle], folder)}: its {len(cycle)} are interpolated to {frames}"
-            )
-        images[k, :, : pixels.shape[1], : pixels.shape[2]] = pixels
-
-    lengths = [length for _, length in timings.values() if length]
-    cine = Cine.from_arrays(
-        images.movedim(0, 3),
-        affine,
-        phases=phases,
-        thickness_mm=thickness,
-        acquired=[k in placed for k in range(count)],
-        shifts=shifts,
-        cycle_ms=statistics.median(lengths) if lengths else None,
-    )
-    names = {name for cycle in placed.values() for name in (cycle[0].series[1], cycle[0].path.parent.name)}
-    return Candidate(cine, _describe(list(placed.values()), folder), frozenset(names))
+def _belong_together(first: Cycle, other: Cycle) -> bool:
+    return first[0].plane.is_parallel(other[0].plane) and is_same_sequence(first[0].echo_ms, other[0].echo_ms)
 
 
-def _place(
-    stack: list[Slice], normal: np.ndarray, folder: Path, left_out: list[str]
-) -> tuple[dict[int, Slice], float]:
-    """Give each slice its index along the normal, leaving gaps where slices are missing; and the spacing."""
-    heights = np.array([cycle[0].origin @ normal for cycle in stack])
+def _normal(cycle: Cycle) -> np.ndarray:
+    across = np.cross(*cycle[0].plane.steps)
+    return across / np.linalg.norm(across)
+
+
+def _place(cycles: list[Cycle], folder: Path, left_out: list[str]) -> Stack:
+    """Give each slice its index along the normal, leaving gaps where slices are missing."""
+    check_limit(folder, len(cycles), LONGEST_SIDE, "parallel slices")
+    heights = np.array([cycle[0].plane.origin for cycle in cycles]) @ _normal(cycles[0])
     gaps = [gap for gap in np.diff(np.sort(heights)) if gap > 1]
-    spacing = float(statistics.median_low(gaps)) if gaps else 0.0
-    steps = (heights[:, None] - heights) / (spacing or np.inf)
+
+    def merit(spacing: float) -> float:
+        indices, fits = _indices(heights, spacing)
+        filled = len(set(indices[fits]))
+        # A missing slice is likelier than a stray one, but one stray must not halve the spacing.
+        return filled - 0.4 * (indices[fits].max() + 1 - filled)
+
+    spacings = [statistics.median_low(gaps), *{round(gap, 1): gap for gap in gaps}.values()] if gaps else [np.inf]
+    indices, fits = _indices(heights, max(spacings, key=merit))
+    if fits.mean() < 0.7 and len(cycles) > 3:
+        listed = ", ".join(f"{gap:.1f}" for gap in gaps)
+        raise InputError(
+            f"the slices of {_describe(cycles, folder)} are unevenly spaced, by {listed} mm; keep one stack"
+        )
+
+    stack: Stack = {}
+    frames = statistics.median(map(len, cycles))
+    for cycle, index, fit in zip(cycles, indices.tolist(), fits):
+        if not fit:
+            left_out.append(f"a slice of {_describe([cycle], folder)}: it lies between the slices of its stack")
+        elif index in stack and abs(len(cycle) - frames) > abs(len(stack[index]) - frames) + 0.3 * frames:
+            left_out.append(f"a slice of {_describe([cycle], folder)}: its frames are unlike its stack's")
+        else:
+            if index in stack:
+                left_out.append(f"a slice of {_describe([stack[index]], folder)}: it was acquired again later")
+            stack[index] = cycle
+    return dict(sorted(stack.items()))
+
+
+def _indices(heights: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each slice's index in the evenly spaced stack that most of them fit, and whether it does."""
+    steps = (heights[:, None] - heights) / spacing
     fits = np.abs(steps - steps.round()) < 0.12
     anchor = fits.sum(axis=0).argmax()
     indices = steps[:, anchor].round().astype(int)
-    if fits[:, anchor].mean() < 0.7 and len(stack) > 3:
-        listed = ", ".join(f"{gap:.1f}" for gap in gaps)
+    return indices - indices[fits[:, anchor]].min(), fits[:, anchor]
+
+
+def _shape(stack: Stack) -> tuple[int, int, int, int]:
+    """(frame, i, j, k), with the frames that most slices were acquired with, as far as any still has them all."""
+    acquired = max(statistics.multimode(map(frames_spanned, stack.values())))
+    frames = max(len(cycle) for cycle in stack.values() if len(cycle) <= acquired)
+    columns, rows = map(max, zip(*(cycle[0].plane.shape for cycle in stack.values())))
+    return frames, columns, rows, max(stack) + 1
+
+
+def _assemble(stack: Stack, shape: tuple[int, int, int, int], folder: Path, left_out: list[str]) -> Candidate:
+    frames, columns, rows, count = shape
+    usual_ms = statistics.median(cycle[-1].time_ms for cycle in stack.values())
+    timings = {k: timing(cycle, usual_ms) for k, cycle in stack.items()}
+    phases = torch.stack([own for own, _ in timings.values() if len(own) == frames]).median(dim=0).values
+    for k, (own, _) in timings.items():
+        _check_timing(stack[k], own, frames, _describe([stack[k]], folder))
+
+    # Rows are copied whole, and then each frame is transposed: much faster than writing straight to (i, j, k).
+    by_row = np.zeros((frames, rows, count, columns), np.float32)
+    for k, cycle in stack.items():
+        pixels, own = np.stack([image.pixels() for image in cycle]), timings[k][0]
+        if len(cycle) != frames or (frames_spanned(cycle) > frames and (own - phases).abs().max() > 0.5 / frames):
+            pixels = along(cyclic_weights(own, phases), torch.from_numpy(pixels.astype(np.float32)), 0).numpy()
+            left_out.append(
+                f"frames of {_describe([cycle], folder)}: its {len(cycle)} are interpolated to {frames}"
+            )
+        by_row[:, : pixels.shape[1], k, : pixels.shape[2]] = pixels
+    images = torch.from_numpy(by_row)
+    for frame in images:
+        frame.view(columns, -1).copy_(frame.view(-1, columns).T.contiguous())
+
+    first, lengths = stack[0][0], [length for _, length in timings.values() if length]
+    affine, shifts = _geometry(stack)
+    cine = Cine.from_arrays(
+        images.view(shape),
+        affine,
+        phases=phases,
+        thickness_mm=first.header.get("SliceThickness"),
+        acquired=[k in stack for k in range(count)],
+        shifts=shifts,
+        cycle_ms=statistics.median(lengths) if lengths else None,
+    )
+    names = {name for cycle in stack.values() for name in (cycle[0].series, cycle[0].file.path.parent.name)}
+    return Candidate(cine, _describe(stack.values(), folder), frozenset(names), first.echo_ms)
+
+
+def _check_timing(cycle: Cycle, phases: Tensor, frames: int, name: str) -> None:
+    if (gap := float(torch.cat([phases, phases[:1] + 1]).diff().max())) > LONGEST_GAP:
+        raise InputError(f"a slice of {name} has no image for {gap:.0%} of its heartbeat; add its missing files")
+    spanned = frames_spanned(cycle)
+    lacks_an_end = spanned < frames == cycle[0].header.get("CardiacNumberOfImages")
+    if not cycle[-1].time_ms and (lacks_an_end or spanned > 1.5 * frames):
         raise InputError(
-            f"the slices of {_describe(stack, folder)} are unevenly spaced, by {listed} mm; keep one stack"
+            f"a slice of {name} has {len(cycle)} images where its stack has {frames}, and no trigger times to "
+            "place them by; give one whole set of its files"
         )
 
-    placed: dict[int, Slice] = {}
-    frames = statistics.median(len(cycle) for cycle in stack)
-    for cycle, index, fit in zip(stack, indices - indices[fits[:, anchor]].min(), fits[:, anchor]):
-        if not fit:
-            left_out.append(f"a slice of {_describe([cycle], folder)}: it lies between the slices of its stack")
-            continue
-        if index in placed and abs(len(cycle) - frames) > abs(len(placed[index]) - frames) + 0.3 * frames:
-            left_out.append(f"a slice of {_describe([cycle], folder)}: its frames are unlike its stack's")
-            continue
-        if index in placed:
-            left_out.append(f"a slice of {_describe([placed[index]], folder)}: it was acquired again later")
-        placed[int(index)] = cycle
-    last = max(placed)
-    spacing = float((placed[last][0].origin - placed[0][0].origin) @ normal / max(last, 1))
-    return dict(sorted(placed.items())), spacing
+
+def _geometry(stack: Stack) -> tuple[np.ndarray, np.ndarray]:
+    """The affine, and each slice's shift (k, 3): scanners may move the field of view, which no affine can say."""
+    first, normal, last = stack[0][0], _normal(stack[0]), max(stack)
+    offsets = np.zeros((last + 1, 3))
+    offsets[list(stack)] = [cycle[0].plane.origin - first.plane.origin for cycle in stack.values()]
+    spacing = offsets[last] @ normal / last if last else first.header.get("SliceThickness") or 1
+    affine = np.eye(4)
+    affine[:3] = np.stack([*first.plane.steps, normal * spacing, first.plane.origin], axis=1)
+    sideways = offsets - np.outer(offsets @ normal, normal)
+    return affine, np.where(np.linalg.norm(sideways, axis=1, keepdims=True) > 0.1, sideways, 0)
 
 
-def _timing(cycle: Slice, usual_ms: float) -> tuple[Tensor, float | None]:
-    """The phase of each image, and the length of this slice's own heartbeat in ms.
-
-    `usual_ms` is the last trigger time in most of its stack's slices.
-    """
-    times = np.array([image.time_ms or 0.0 for image in cycle])
-    nominal = number(cycle[0].dataset, "NominalInterval", 0)
-    if np.ptp(times) == 0:
-        return torch.arange(len(cycle)) / len(cycle), nominal or None
-    step = float(np.median(np.diff(times)))
-    last = times[-1] if times[-1] > 0.6 * usual_ms else usual_ms
-    length = nominal if times[-1] < nominal < 2500 else last + step - times[0] % step
-    return torch.from_numpy((times / length).clip(0)).float(), float(length)
-
-
-def _describe(stack: list[Slice], folder: Path) -> str:
-    numbers = dict.fromkeys(cycle[0].series[1] for cycle in stack)
-    folders = dict.fromkeys(cycle[0].path.parent.name for cycle in stack if cycle[0].path.parent != folder)
+def _describe(cycles: Collection[Cycle], folder: Path) -> str:
+    numbers = dict.fromkeys(cycle[0].series for cycle in cycles)
+    parents = [cycle[0].file.path.parent for cycle in cycles]
+    folders = dict.fromkeys(parent.name for parent in parents if parent not in (folder, folder.parent))
     return f"series {', '.join(numbers)}" + (f" (in {', '.join(folders)})" if folders else "")

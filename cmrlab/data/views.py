@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from cmrlab.data.likeness import agreement
 from cmrlab.data.segmentation import find_heart, load_segmenter
 from cmrlab.data.study import LV, RV, VIEWS, Cine, Study, slices_with
 from cmrlab.errors import InputError, check_choice
+from cmrlab.geometry.filters import blur
 from cmrlab.geometry.grid import Grid
 
 # Where each long axis usually lies: degrees from the direction of the RV, positive toward inferior.
 USUAL_ANGLES = {"2ch": 78, "3ch": -46, "4ch": 12}
 ANGLE_TOLERANCE = 33
 AXIS_TOLERANCE_MM = 12
+SAME_BODY = 0.55  # of `agreement`: two patients' stacks stay under 0.5, and one patient's over 0.65
+GLANCE_MM = 190  # the side of a square that holds both ventricles
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,36 @@ class Candidate:
     cine: Cine
     source: str  # how messages name it
     names: frozenset[str]  # what a user may call it in `views=`
+    echo_ms: float = 0.0  # where known
+
+    @property
+    def is_stack(self) -> bool:
+        return int(self.cine.acquired.sum()) >= 3
+
+    @cached_property
+    def heart(self) -> tuple[Tensor, Grid]:
+        return _glance_at_heart(self.cine)
+
+
+def is_same_sequence(echo_ms: float, other_echo_ms: float) -> bool:
+    """The echo time tells a plain cine (about 1.5 ms) from a tagged or flow-encoded one (2.5 ms or more)."""
+    return abs(echo_ms - other_echo_ms) < 0.7 or not (echo_ms and other_echo_ms)
+
+
+def _glance_at_heart(cine: Cine) -> tuple[Tensor, Grid]:
+    """As `find_heart`, but several times faster: it first tries the square about where most moves."""
+    network, step = load_segmenter(None, cine.images.device), 4
+    frames = cine.images[:: max(1, len(cine.images) // 5), ::step, ::step]
+    motion = (frames - frames[0]).abs().sum(dim=(0, 3))
+    motion = blur(motion, (25 / step / cine.grid.spacing[:2]).tolist())
+    i, j = divmod(int(motion.argmax()), motion.shape[1])
+    still = replace(cine, images=cine.images[:1], labels={})
+    with suppress(InputError):
+        square = still.crop(cine.grid.to_world(torch.tensor([i * step, j * step, 0])), GLANCE_MM)
+        labels, grid = find_heart(network, square)
+        if not (labels[[0, -1]].any() or labels[:, [0, -1]].any()):
+            return labels, grid
+    return find_heart(network, still)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +84,10 @@ def apex_sign(labels: Tensor) -> int:
 def heart_axes(labels: Tensor, grid: Grid) -> HeartAxes:
     """The LV's long axis, and the direction of the RV averaged over slices."""
     centres, to_rv = [], torch.zeros(3)
-    for labelled, points in zip(labels.cpu().unbind(2), grid.points().unbind(2)):
-        if (labelled == LV).any():
-            centres.append(points[labelled == LV].mean(dim=0))
-            to_rv += F.normalize(points[labelled == RV] - centres[-1], dim=1).sum(dim=0)
+    lv, rv = ((labels == label).nonzero().cpu() for label in (LV, RV))
+    for k in lv[:, 2].unique():
+        centres.append(grid.to_world(lv[lv[:, 2] == k]).mean(dim=0))
+        to_rv += F.normalize(grid.to_world(rv[rv[:, 2] == k]) - centres[-1], dim=1).sum(dim=0)
     stacked = torch.stack(centres)
     heights = (stacked - stacked.mean(dim=0)) @ grid.normal
     to_apex = F.normalize(heights @ (stacked - stacked.mean(dim=0)), dim=0) * apex_sign(labels)
@@ -81,11 +117,11 @@ def choose_views(candidates: list[Candidate], overrides: Mapping[str, object], l
 
     named_planes = {view: [plane for c in matches for plane in _planes(c)] for view, matches in named.items()}
     if planes or any(len(options) > 1 for options in named_planes.values()):
-        sax = chosen["sax"].cine
-        axes = heart_axes(*find_heart(load_segmenter(None, sax.images.device), sax))
+        axes = heart_axes(*chosen["sax"].heart)
         for options in named_planes.values():
             options.sort(key=lambda plane: place_plane(plane.cine.grid, axes)[0])
-        chosen.update(_long_axes(planes, axes, [view for view in USUAL_ANGLES if view not in named], left_out))
+        lacking = [view for view in USUAL_ANGLES if view not in named]
+        chosen.update(_long_axes(planes, chosen["sax"], axes, lacking, left_out))
     chosen.update({view: options[0] for view, options in named_planes.items() if options})
 
     order = [view for view in VIEWS if view in chosen]
@@ -103,20 +139,41 @@ def _named(candidates: list[Candidate], view: str, name: object) -> list[Candida
 
 
 def _short_axis(candidates: list[Candidate]) -> Candidate:
-    """The stack of three or more slices that shows the most LV."""
-    stacks = [candidate for candidate in candidates if candidate.cine.acquired.sum() >= 3]
+    """The stack of three or more slices that shows the most LV, and a plain cine before a tagged one."""
+    stacks = [candidate for candidate in candidates if candidate.is_stack]
     if not stacks:
         found = "; ".join(f"{c.source} has {int(c.cine.acquired.sum())}" for c in candidates) or "none is left"
-        raise InputError(f"no short-axis cine: it needs 3 or more parallel slices, but {found}")
+        raise InputError(
+            f"no short-axis cine: it needs 3 or more parallel slices, but {found}; add the whole stack"
+        )
 
     def lv_ml(candidate: Candidate) -> float:
         try:
-            labels, grid = find_heart(load_segmenter(None, candidate.cine.images.device), candidate.cine)
+            labels, grid = candidate.heart
         except InputError:
             return 0
         return float((labels[..., candidate.cine.acquired] == LV).sum()) * grid.voxel_ml
 
-    return stacks[0] if len(stacks) == 1 else max(stacks, key=lv_ml)
+    if len(stacks) == 1:
+        return stacks[0]
+    volumes = {stack: lv_ml(stack) for stack in stacks}
+    rivals = [stack for stack in stacks if volumes[stack] >= 0.8 * max(volumes.values())]
+    shortest_echo = min(stack.echo_ms for stack in rivals)
+    best = max(
+        (stack for stack in rivals if is_same_sequence(stack.echo_ms, shortest_echo)), key=volumes.__getitem__
+    )
+    for other in stacks:  # a NIfTI file does not say whose it is
+        if (
+            other is not best
+            and other.cine.header is not None
+            and volumes[other]
+            and agreement(best.cine, other.cine) < SAME_BODY
+        ):
+            raise InputError(
+                f"{best.source} and {other.source} seem to show different hearts; give each scan a folder of its "
+                "own, or choose one with views={'sax': ...}"
+            )
+    return best
 
 
 def _check_whole(sax: Candidate, planes: list[Candidate]) -> None:
@@ -125,7 +182,8 @@ def _check_whole(sax: Candidate, planes: list[Candidate]) -> None:
     for plane in planes:
         k = float(grid.to_voxel(plane.cine.grid.centre)[2])
         continues = min(abs(k + 1), abs(k - grid.shape[2])) < 0.15
-        if continues and abs(plane.cine.grid.normal @ grid.normal) > 0.999:
+        is_parallel = abs(plane.cine.grid.normal @ grid.normal) > 0.999
+        if continues and is_parallel and is_same_sequence(plane.echo_ms, sax.echo_ms):
             raise InputError(
                 f"the short axis, {sax.source}, goes on in {plane.source}, whose pixels differ in size or "
                 "direction; resample them alike, or choose one with views={'sax': ...}"
@@ -144,7 +202,7 @@ def _planes(candidate: Candidate) -> list[Candidate]:
 
 
 def _long_axes(
-    planes: list[Candidate], axes: HeartAxes, views: list[str], left_out: list[str]
+    planes: list[Candidate], sax: Candidate, axes: HeartAxes, views: list[str], left_out: list[str]
 ) -> dict[str, Candidate]:
     """Match planes to views, first by distance from the LV's axis and then by angle about it."""
     misfit = 1000.0
@@ -153,6 +211,10 @@ def _long_axes(
         distance, angle = place_plane(plane.cine.grid, axes)
         if abs(plane.cine.grid.normal @ axes.to_apex) > 0.5:
             reasons.append("it cuts across the LV's long axis, and is not part of the short-axis stack")
+        elif not is_same_sequence(plane.echo_ms, sax.echo_ms):
+            reasons.append(
+                "its echo time is not the short axis's, so it is another sequence, such as flow or tagging"
+            )
         elif distance > AXIS_TOLERANCE_MM:
             reasons.append(f"it passes {distance:.0f} mm from the LV's long axis")
         else:

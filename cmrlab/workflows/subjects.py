@@ -14,6 +14,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import quote
 
+from cmrlab.data.folders import native_path
 from cmrlab.data.study import VIEWS
 from cmrlab.errors import InputError
 from cmrlab.workflows.report import MEASURE_NAMES
@@ -102,7 +103,7 @@ def _subject(row: dict[str, str], folder: Path, overflows: bool) -> Subject:
     name, cells = row.get("id", ""), {column: cell for column, cell in row.items() if cell.lower() not in BLANK}
 
     def path(column: str) -> Path:
-        return folder / Path(cells[column].replace("\\", "/")).expanduser()
+        return folder / native_path(cells[column]).expanduser()
 
     numbers = {column: _number(cells[column]) for column in ("ed", *MEASURE_NAMES) if column in cells}
     faults = [f"its {column} is not a number" for column, number in numbers.items() if not math.isfinite(number)]
