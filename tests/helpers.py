@@ -7,7 +7,7 @@ import torch
 from pydicom.uid import ExplicitVRLittleEndian, MRImageStorage, generate_uid
 from scipy.spatial.transform import Rotation
 
-from cmrlab import Grid
+from cmrlab import Grid, track
 from cmrlab.geometry.isosurface import isosurface
 
 RADIUS = 15.0
@@ -78,8 +78,26 @@ def write_dicom(folder, datasets):
     folder.mkdir(parents=True, exist_ok=True)
     datasets, start = list(datasets), len(list(folder.iterdir()))
     for number, index in enumerate(np.random.default_rng(0).permutation(len(datasets)), start):
-        datasets[index].preamble = bytes(128)
+        dataset = datasets[index]
+        dataset.preamble = bytes(128)
         if pydicom.__version__ < "3":
-            datasets[index].is_little_endian, datasets[index].is_implicit_VR = True, False
-        datasets[index].save_as(folder / f"IM{number:05d}")
+            is_implicit = dataset.file_meta.TransferSyntaxUID.is_implicit_VR
+            dataset.is_little_endian, dataset.is_implicit_VR = True, is_implicit
+        pydicom.dcmwrite(folder / f"IM{number:05d}", dataset)
     return folder
+
+
+def assert_same_study(found, expected, **details):
+    """The same views, pixels, labels, geometry and timing; `details` replace the expected cines'."""
+    assert (list(found.views), found.ed, found.es) == (list(expected.views), expected.ed, expected.es)
+    for view, cine in expected.views.items():
+        other = found.views[view]
+        assert torch.equal(other.images, cine.images) and other.labels.keys() == cine.labels.keys()
+        assert all(torch.equal(other.labels[frame], labels) for frame, labels in cine.labels.items())
+        np.testing.assert_allclose(other.grid.voxel_to_world, cine.grid.voxel_to_world, atol=1e-3)
+        for name, value in {**cine.details(), **details}.items():
+            np.testing.assert_allclose(other.details()[name] or 0, value or 0, atol=1e-3, err_msg=name)
+
+
+def ejection_fraction(study):
+    return track(study).summary()["ef_percent"]

@@ -56,7 +56,8 @@ def _frame_numbers(path: Path) -> list[int]:
     info = path.read_text(encoding="utf-8-sig", errors="replace")
     numbers = []
     for key in ("ED", "ES"):
-        found = re.findall(rf"^\s*{key}[^\S\n]*[:=][^\S\n]*(\d+)(?:\.0+)?\s*$", info, re.IGNORECASE | re.MULTILINE)
+        line = rf"""^\s*{key}\s*[:=]\s*["']?(\d+)(?:\.0+)?["']?\s*(?:[#;].*)?$"""
+        found = re.findall(line, info, re.IGNORECASE | re.MULTILINE)
         if len(set(map(int, found))) != 1:
             raise InputError(f"{path} needs one line '{key}: <frame number>'; correct it, and save it as UTF-8")
         numbers.append(int(found[0]))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cmrlab.data.dicom import Image, read_images
+from cmrlab.data.dicom import Image, read_images, trigger_ms
 from cmrlab.data.grouping import group_alike, group_by
 from cmrlab.data.limits import FEWEST_FRAMES
 from cmrlab.errors import InputError
@@ -26,6 +27,8 @@ def read_cycles(folder: Path, left_out: list[str]) -> list[Cycle]:
     cycles = []
     for series in group_by(read_images(folder, passed_over), _series_key):
         for images in [own for plane in _by_plane(series) for own in _by_series_uid(plane)]:
+            if any(trigger_ms(image.header) is None for image in images):
+                images = [replace(image, time_ms=0.0) for image in images]
             images = _without_copies(images)
             if reason := _why_no_cine(images):
                 passed_over[f"of series {images[0].series}, {reason}"] += len({image.file for image in images})
@@ -102,8 +105,9 @@ def _when_acquired(cycle: Cycle) -> tuple[int, str]:
 
 def ticks(cycle: Cycle) -> np.ndarray:
     """When each image was taken: its trigger time or, with none, its instance number."""
-    is_timed = cycle[-1].time_ms != cycle[0].time_ms
-    return np.array([image.time_ms if is_timed else image.instance - cycle[0].instance for image in cycle], float)
+    return np.array(
+        [image.time_ms if cycle[-1].time_ms else image.instance - cycle[0].instance for image in cycle], float
+    )
 
 
 def frames_spanned(cycle: Cycle) -> int:

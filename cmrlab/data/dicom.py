@@ -50,11 +50,7 @@ class Image:
     header: Header
     plane: Plane
     instance: int  # counts the images of a series
-
-    @property
-    def time_ms(self) -> float:
-        """Since the R wave; 0 if unknown."""
-        return self.header.get("TriggerTime") or self.header.get("NominalCardiacTriggerDelayTime", 0.0)
+    time_ms: float  # since the R wave; 0 if unknown
 
     @property
     def echo_ms(self) -> float:
@@ -94,7 +90,8 @@ def read_images(folder: Path, passed_over: Counter[str]) -> list[Image]:
 def _why_unusable(header: Header, described: int) -> str | None:
     if not header.keys() >= GEOMETRY.keys() or header.get("NumberOfFrames", 1) > described:
         return "with no position in the patient"
-    kinds = {*header.get("FrameType", header.get("ImageType", ())), header.get("ComplexImageComponent")}
+    kinds = header.get("FrameType") or header.get("ImageType", ())
+    kinds = {*([kinds] if isinstance(kinds, str) else kinds), header.get("ComplexImageComponent")}
     if header.get("SamplesPerPixel", 1) != 1 or kinds & NOT_MAGNITUDE:
         return "of colour or phase images"
     if header.get("InversionTimes") or header.get("InversionTime", 0) > 0:
@@ -114,7 +111,12 @@ def _image(file: DicomFile, frame: int) -> Image:
     if plane is None:
         raise InputError(f"{file.path} is damaged: its orientation and spacing give no plane; export it again")
     place = header.get("TemporalPositionIndex", frame) if len(file.headers) > 1 else 0
-    return Image(file, frame, header, plane, header.get("InstanceNumber", 0) * len(file.headers) + place)
+    instance = header.get("InstanceNumber", 0) * len(file.headers) + place
+    return Image(file, frame, header, plane, instance, trigger_ms(header) or 0.0)
+
+
+def trigger_ms(header: Header) -> float | None:
+    return header.get("TriggerTime", header.get("NominalCardiacTriggerDelayTime"))
 
 
 @lru_cache  # the frames of a slice share their plane

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from cmrlab.errors import InputError
 
-# A real study has 10 to 60 million voxels, in some 500 files.
-MOST_VOXELS = 1_000_000_000
+# A real study has some 20 million voxels, in 500 files.
+MOST_VOXELS = 500_000_000
 MOST_FRAMES = 1000
 LONGEST_SIDE = 4096
 MOST_FILES = 100_000

@@ -91,7 +91,10 @@ def _read_folder(folder: Path, views: Mapping[str, object]) -> Study:
 
 def _choose(candidates: list[Candidate], views: Mapping[str, object], left_out: list[str], path: Path) -> Study:
     if not candidates:
-        raise InputError(f"no cine found in {path}; it holds {'; '.join(left_out) or 'no files'}")
+        holds = "; ".join(left_out) or "no files"
+        raise InputError(
+            f"no cine found in {path}, which must be one scan's folder, zip or 4D file; it holds {holds}"
+        )
     return choose_views(candidates, views, left_out)
 
 

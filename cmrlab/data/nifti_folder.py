@@ -56,7 +56,7 @@ def _read_images(paths: list[Path], left_out: list[str]) -> tuple[dict[tuple[Pat
     """The cines, each by the files that it is made of, and the single volumes that belong to none."""
     check_total_size(paths)
     cines: dict[tuple[Path, ...], Cine] = {}
-    stills = {}
+    stills: dict[Path, Cine] = {}
     for path in paths:
         cine = read_cine(path)
         if 1 < len(cine.images[:, ::5, ::5].unique()) <= 8:
@@ -68,18 +68,29 @@ def _read_images(paths: list[Path], left_out: list[str]) -> tuple[dict[tuple[Pat
         else:
             stills[path] = cine
 
-    copies = {path for cine in cines.values() for path in _copied_frames(stills, cine)}
-    for named_alike in group_by(
-        [p for p in stills if p not in copies], lambda p: re.sub(r"\d+", "0", p.name.lower())
+    # Beside a 4D stack, numbered volumes are some of its frames, or other scans.
+    has_stack = any(cine.grid.shape[2] > 1 for cine in cines.values())
+    for series in _numbered_series(
+        {p: own for p, own in stills.items() if own.grid.shape[2] == 1 or not has_stack}
     ):
-        for series in group_alike(
-            named_alike, lambda first, other: same_voxels(stills[first].grid, stills[other].grid)
-        ):
-            if len(series) > 1:
-                numbered = _by_frame_number(series)
-                cine = join_frames(numbered, [stills.pop(path) for path in numbered.values()])
-                cines[tuple(numbered.values())] = _checked_as_one_scene(cine, series[0])
+        try:
+            numbered = _by_frame_number(series)
+            frames = [stills[path] for path in numbered.values()]
+            cines[tuple(numbered.values())] = _checked_as_one_scene(join_frames(numbered, frames), series[0])
+        except InputError as error:
+            left_out.append(str(error))
+        stills = {path: still for path, still in stills.items() if path not in series}
     return cines, stills
+
+
+def _numbered_series(stills: dict[Path, Cine]) -> list[list[Path]]:
+    """Sets of files that lie on one grid, and whose names differ only in their numbers."""
+
+    def are_alike(first: Path, other: Path) -> bool:
+        return same_voxels(stills[first].grid, stills[other].grid)
+
+    by_name = group_by(stills, lambda path: re.sub(r"\d+", "0", path.name.lower()))
+    return [series for paths in by_name for series in group_alike(paths, are_alike) if len(series) > 1]
 
 
 def _is_one_slice_in_time(still: Cine) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import nibabel
 import numpy as np
 import torch
@@ -40,7 +42,9 @@ def grids(header: nibabel.Nifti1Header) -> tuple[list[Grid], list[int]]:
 def _affines(header: nibabel.Nifti1Header) -> list[np.ndarray]:
     """The sform and the qform in mm. An sform that contradicts the voxel sizes, as ACDC's does, is not trusted."""
     sizes, is_long = header["pixdim"][1:4], np.array(header.get_data_shape()) > 1
-    best, qform = header.get_best_affine(), header.get_qform(coded=True)[0]
+    best, qform = header.get_best_affine(), None
+    with suppress(ValueError):  # a damaged quaternion does no harm beside a sound sform
+        qform = header.get_qform(coded=True)[0]
     if not is_long[2] and not best[:3, 2].any():  # a 2D image need not have a third direction
         normal = np.cross(best[:3, 0], best[:3, 1])
         best[:3, 2] = sizes[2] * normal / (np.linalg.norm(normal) or 1)

@@ -57,7 +57,8 @@ def _place(cycles: list[Cycle], folder: Path, left_out: list[str]) -> Stack:
         # A missing slice is likelier than a stray one, but one stray must not halve the spacing.
         return filled - 0.4 * (indices[fits].max() + 1 - filled)
 
-    spacings = [statistics.median_low(gaps), *{round(gap, 1): gap for gap in gaps}.values()] if gaps else [np.inf]
+    usual = statistics.median_low(gaps) if gaps else np.inf
+    spacings = [usual, *{round(gap, 1): gap for gap in gaps if gap < 0.8 * usual}.values()]
     indices, fits = _indices(heights, max(spacings, key=merit))
     if fits.mean() < 0.7 and len(cycles) > 3:
         listed = ", ".join(f"{gap:.1f}" for gap in gaps)

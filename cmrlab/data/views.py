@@ -109,7 +109,7 @@ def choose_views(candidates: list[Candidate], overrides: Mapping[str, object], l
     if len(claimed) > len(set(claimed)):
         raise InputError(f"views= gives one series to two views: {dict(overrides)}")
     free = [candidate for candidate in candidates if candidate not in claimed]
-    chosen = {"sax": _short_axis(named.pop("sax", free))}
+    chosen = {"sax": _short_axis(named.pop("sax", free), left_out)}
     planes = [plane for candidate in free if candidate is not chosen["sax"] for plane in _planes(candidate)]
     left_out = list(left_out)
     if "sax" not in overrides:
@@ -138,14 +138,13 @@ def _named(candidates: list[Candidate], view: str, name: object) -> list[Candida
     return matches
 
 
-def _short_axis(candidates: list[Candidate]) -> Candidate:
+def _short_axis(candidates: list[Candidate], left_out: list[str]) -> Candidate:
     """The stack of three or more slices that shows the most LV, and a plain cine before a tagged one."""
     stacks = [candidate for candidate in candidates if candidate.is_stack]
     if not stacks:
         found = "; ".join(f"{c.source} has {int(c.cine.acquired.sum())}" for c in candidates) or "none is left"
-        raise InputError(
-            f"no short-axis cine: it needs 3 or more parallel slices, but {found}; add the whole stack"
-        )
+        passed_over = "".join(f"; left out {reason}" for reason in left_out)
+        raise InputError(f"no short-axis cine: give a stack of 3 or more parallel slices; {found}{passed_over}")
 
     def lv_ml(candidate: Candidate) -> float:
         try:

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import dropwhile
 from pathlib import Path
 from urllib.parse import quote
 
@@ -71,7 +72,9 @@ def is_table(path: Path) -> bool:
 def read_subjects(table: Path) -> list[Subject]:
     """Columns are parted by commas, semicolons or tabs. Paths may be relative to the file's folder."""
     try:
-        text = table.read_text(encoding="utf-8-sig").lstrip("\n")
+        text = "".join(
+            dropwhile(_is_above_header, table.read_text(encoding="utf-8-sig").splitlines(keepends=True))
+        )
         delimiter = max(",;\t", key=text.partition("\n")[0].count)
         lines = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True))
     except UnicodeDecodeError as error:
@@ -85,7 +88,7 @@ def read_subjects(table: Path) -> list[Subject]:
         if "labels" not in names and get_close_matches(name.lower(), ["labels"], cutoff=0.8):
             raise InputError(f"{table} has a column {name!r}; rename it, perhaps to 'labels'")
     if not {"id", "path"} <= set(names) or not rows:
-        raise InputError(f"{table} needs a first line with the columns id and path, and then a line per subject")
+        raise InputError(f"{table} needs a line with the columns id and path, and then a line per subject")
     if twice := [name for name in COLUMNS if names.count(name) > 1]:
         raise InputError(f"{table} has two columns {twice[0]!r}")
 
@@ -97,6 +100,11 @@ def read_subjects(table: Path) -> list[Subject]:
         if count > 1 or not name:
             raise InputError(f"each line of {table} needs an id of its own; {count} have {name or 'none'!r}")
     return subjects
+
+
+def _is_above_header(line: str) -> bool:
+    """Whether a line may be a title, or Excel's "sep=;"."""
+    return not {"id", "path"} <= {SPELLINGS.get(_squashed(cell)) for cell in re.split("[,;\t]", line)}
 
 
 def _subject(row: dict[str, str], folder: Path, overflows: bool) -> Subject:
