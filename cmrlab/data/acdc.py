@@ -43,10 +43,10 @@ def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
     labels = {}
     for frame, number in enumerate(present):
         if path := find(rf".*_frame0*{number}_gt"):
-            # Labels share their frame file's header, which need not have the 4D file's origin.
             own = read_cine(path)
-            beneath = replace(cine, grid=own.grid) if own.grid.shape == cine.grid.shape else cine
-            labels.update(place_labels(own, path, beneath, frame))
+            # Labels share their frame file's header, which need not have the 4D file's origin.
+            is_misplaced = own.grid.shape == cine.grid.shape and (own.grid.centre - cine.grid.centre).norm() > 0.1
+            labels.update(place_labels(own, path, replace(cine, grid=own.grid) if is_misplaced else cine, frame))
     ed, es = map(present.index, numbers)
     return Study({"sax": replace(cine, labels=labels)}, ed, es, sources={"sax": source})
 

@@ -27,7 +27,7 @@ def read_cycles(folder: Path, left_out: list[str]) -> list[Cycle]:
     cycles = []
     for series in group_by(read_images(folder, passed_over), _series_key):
         for images in [own for plane in _by_plane(series) for own in _by_series_uid(plane)]:
-            if any(trigger_ms(image.header) is None for image in images):
+            if any(trigger_ms(image.header) is None for image in images):  # some times alone give no order
                 images = [replace(image, time_ms=0.0) for image in images]
             images = _without_copies(images)
             if reason := _why_no_cine(images):
@@ -103,7 +103,7 @@ def _when_acquired(cycle: Cycle) -> tuple[int, str]:
     return cycle[0].header.get("SeriesNumber", 0), cycle[0].header.get("AcquisitionTime", "")
 
 
-def ticks(cycle: Cycle) -> np.ndarray:
+def _ticks(cycle: Cycle) -> np.ndarray:
     """When each image was taken: its trigger time or, with none, its instance number."""
     return np.array(
         [image.time_ms if cycle[-1].time_ms else image.instance - cycle[0].instance for image in cycle], float
@@ -112,7 +112,7 @@ def ticks(cycle: Cycle) -> np.ndarray:
 
 def frames_spanned(cycle: Cycle) -> int:
     """How many frames lie from its first to its last, counting those that are missing."""
-    steps = np.diff(ticks(cycle))
+    steps = np.diff(_ticks(cycle))
     return 1 + int((steps / statistics.median_low(steps)).round().clip(1).sum())
 
 
@@ -121,7 +121,7 @@ def timing(cycle: Cycle, usual_ms: float) -> tuple[Tensor, float | None]:
 
     `usual_ms` is the last trigger time in most of its stack's slices.
     """
-    times, header = ticks(cycle), cycle[0].header
+    times, header = _ticks(cycle), cycle[0].header
     nominal = header.get("NominalInterval") or header.get("RRIntervalTimeNominal", 0)
     step = float(np.median(np.diff(times)))
     if not cycle[-1].time_ms:

@@ -40,18 +40,12 @@ FUNCTIONAL_GROUPS = """
 """
 WANTED = {int(Tag(keyword)) for keyword in (ATTRIBUTES + FUNCTIONAL_GROUPS).split()}
 TAGS = [*map(Tag, WANTED), Tag("PerFrameFunctionalGroupsSequence")]
+PIXEL_DATA = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")  # its tag, in either byte order
 MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage)
 UNCOMPRESSED = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
-# pydicom has no lossless JPEG decoder of its own. Each of these transfer syntaxes is 1.2.840.10008.1.2.4.N.
-DECODERS = {
-    f"1.2.840.10008.1.2.4.{number}": f"{codec}_decode"
-    for codec, numbers in {
-        "jpeg8": (50, 51, 57, 70),
-        "jpegls": (80, 81),
-        "jpeg2k": (90, 91, 201, 202, 203),
-    }.items()
-    for number in numbers
-}
+# pydicom has no lossless JPEG decoder of its own. These are imagecodecs', by transfer syntax.
+CODECS = {"jpeg8": (50, 51, 57, 70), "jpegls": (80, 81), "jpeg2k": (90, 91, 201, 202, 203)}
+DECODERS = {f"1.2.840.10008.1.2.4.{number}": f"{codec}_decode" for codec in CODECS for number in CODECS[codec]}
 READING_ERRORS = (
     OSError,
     EOFError,
@@ -96,7 +90,7 @@ class DicomFile:
 
     @cached_property
     def _decoded(self) -> Any:
-        dataset, count = pydicom.dcmread(self.path, force=True), len(self.headers)
+        dataset, count = pydicom.dcmread(io.BytesIO(self.path.read_bytes()), force=True), len(self.headers)
         if self.syntax not in DECODERS:
             return dataset.pixel_array.reshape(count, -1)
         if hasattr(encaps, "generate_frames"):
@@ -117,7 +111,7 @@ def read_file(path: Path, known: dict[Any, Header]) -> DicomFile | None:
                 return None
             file.seek(0)
             # pydicom parses faster from memory. Of a large file, only the header is read.
-            return _parse(io.BytesIO(file.read()) if path.stat().st_size < 2**22 else file, path, known)
+            return _parse(io.BytesIO(file.read()) if path.stat().st_size < 2**19 else file, path, known)
     except READING_ERRORS as error:
         if first and first[128:] != b"DICM":
             return None
@@ -128,11 +122,11 @@ def _parse(stream: BinaryIO, path: Path, known: dict[Any, Header]) -> DicomFile:
     dataset = pydicom.dcmread(stream, stop_before_pixels=True, force=True, specific_tags=TAGS)
     syntax = dataset.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
     position, following = stream.tell(), stream.read(12)  # the pixels' tag, any VR, and their length
-    if len(following) == 12 or syntax == uid.DeflatedExplicitVRLittleEndian:
-        start = position + (12 if following[4:6] in (b"OB", b"OW") else 8)
+    if following.startswith(PIXEL_DATA) or syntax == uid.DeflatedExplicitVRLittleEndian:
+        start = position + (12 if following[4:6] in (b"OB", b"OW", b"UN") else 8)
         return DicomFile(path, syntax, start, _frame_headers(dataset, known))
     kind = dataset.file_meta.get("MediaStorageSOPClassUID")
-    if not kind or kind in MR_CLASSES:
+    if kind in MR_CLASSES or not (kind or dataset):
         raise EOFError("it ends before its pixels")
     return DicomFile(path, syntax, 0, [])
 

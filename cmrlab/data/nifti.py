@@ -28,7 +28,7 @@ from cmrlab.geometry.grid import Grid, sample
 
 FORMAT_VERSION = 1
 MANIFEST = "study.json"
-THICKEST_SLICE_MM = 10.0
+USUAL_THICKNESS_MM = 8.0
 
 
 def nifti_files(folder: Path) -> dict[str, Path]:
@@ -96,7 +96,8 @@ def in_file_order(cine: Cine) -> np.ndarray:
 def third_axis_as_time(still: Cine, path: Path) -> Cine:
     """One slice's cine, from a file that was read as one volume but holds (i, j, frame)."""
     cine = _as_cine(in_file_order(still).swapaxes(2, 3), still.header, path)
-    return replace(cine, thickness_mm=min(cine.thickness_mm, THICKEST_SLICE_MM))  # more is the step in time
+    is_thickness = 3 <= cine.thickness_mm <= 12  # and not 1, or the step in time
+    return cine if is_thickness else replace(cine, thickness_mm=USUAL_THICKNESS_MM)
 
 
 def read_labels(path: Path, cine: Cine, frame: int | None = None) -> dict[int, Tensor]:

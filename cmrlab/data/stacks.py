@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from cmrlab.data.cycles import Cycle, frames_spanned, read_cycles, timing
+from cmrlab.data.dicom import Image
 from cmrlab.data.grouping import group_alike
 from cmrlab.data.limits import LONGEST_GAP, LONGEST_SIDE, MOST_VOXELS, check_limit, check_shape
-from cmrlab.data.study import Cine
+from cmrlab.data.study import Cine, as_tensor
 from cmrlab.data.views import Candidate, is_same_sequence
 from cmrlab.errors import InputError
 from cmrlab.geometry.filters import along, cyclic_weights
@@ -98,31 +99,23 @@ def _shape(stack: Stack) -> tuple[int, int, int, int]:
 
 
 def _assemble(stack: Stack, shape: tuple[int, int, int, int], folder: Path, left_out: list[str]) -> Candidate:
-    frames, columns, rows, count = shape
+    frames, count = shape[0], shape[3]
     usual_ms = statistics.median(cycle[-1].time_ms for cycle in stack.values())
     timings = {k: timing(cycle, usual_ms) for k, cycle in stack.items()}
     phases = torch.stack([own for own, _ in timings.values() if len(own) == frames]).median(dim=0).values
-    for k, (own, _) in timings.items():
-        _check_timing(stack[k], own, frames, _describe([stack[k]], folder))
 
-    # Rows are copied whole, and then each frame is transposed: much faster than writing straight to (i, j, k).
-    by_row = np.zeros((frames, rows, count, columns), np.float32)
+    pictures: dict[int, Iterable[np.ndarray]] = {k: map(Image.pixels, cycle) for k, cycle in stack.items()}
     for k, cycle in stack.items():
-        pixels, own = np.stack([image.pixels() for image in cycle]), timings[k][0]
+        own, name = timings[k][0], _describe([cycle], folder)
+        _check_timing(cycle, own, frames, name)
         if len(cycle) != frames or (frames_spanned(cycle) > frames and (own - phases).abs().max() > 0.5 / frames):
-            pixels = along(cyclic_weights(own, phases), torch.from_numpy(pixels.astype(np.float32)), 0).numpy()
-            left_out.append(
-                f"frames of {_describe([cycle], folder)}: its {len(cycle)} are interpolated to {frames}"
-            )
-        by_row[:, : pixels.shape[1], k, : pixels.shape[2]] = pixels
-    images = torch.from_numpy(by_row)
-    for frame in images:
-        frame.view(columns, -1).copy_(frame.view(-1, columns).T.contiguous())
+            pictures[k] = along(cyclic_weights(own, phases), as_tensor(list(pictures[k])), 0).numpy()
+            left_out.append(f"frames of {name}: its {len(cycle)} are interpolated to {frames}")
 
     first, lengths = stack[0][0], [length for _, length in timings.values() if length]
     affine, shifts = _geometry(stack)
     cine = Cine.from_arrays(
-        images.view(shape),
+        _as_volumes(pictures, shape),
         affine,
         phases=phases,
         thickness_mm=first.header.get("SliceThickness"),
@@ -132,6 +125,18 @@ def _assemble(stack: Stack, shape: tuple[int, int, int, int], folder: Path, left
     )
     names = {name for cycle in stack.values() for name in (cycle[0].series, cycle[0].file.path.parent.name)}
     return Candidate(cine, _describe(stack.values(), folder), frozenset(names), first.echo_ms)
+
+
+def _as_volumes(pictures: dict[int, Iterable[np.ndarray]], shape: tuple[int, int, int, int]) -> Tensor:
+    """Each slice's pictures (j, i), in time order, as (frame, i, j, k). A smaller picture is padded."""
+    _, columns, rows, count = shape
+    volumes, by_row = torch.from_numpy(np.empty(shape, np.float32)), np.zeros((rows, count, columns), np.float32)
+    # Copying whole rows and then transposing is several times faster than writing straight to (i, j, k).
+    for volume, at_this_time in zip(volumes, zip(*pictures.values())):
+        for k, picture in zip(pictures, at_this_time):
+            by_row[: picture.shape[0], k, : picture.shape[1]] = picture
+        volume.view(columns, -1).copy_(torch.from_numpy(by_row).view(-1, columns).T)
+    return volumes
 
 
 def _check_timing(cycle: Cycle, phases: Tensor, frames: int, name: str) -> None:

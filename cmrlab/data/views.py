@@ -54,7 +54,7 @@ def is_same_sequence(echo_ms: float, other_echo_ms: float) -> bool:
 def _glance_at_heart(cine: Cine) -> tuple[Tensor, Grid]:
     """As `find_heart`, but several times faster: it first tries the square about where most moves."""
     network, step = load_segmenter(None, cine.images.device), 4
-    frames = cine.images[:: max(1, len(cine.images) // 5), ::step, ::step]
+    frames = cine.images[:: max(1, len(cine.images) // 5), ::step, ::step]  # a few, and coarse
     motion = (frames - frames[0]).abs().sum(dim=(0, 3))
     motion = blur(motion, (25 / step / cine.grid.spacing[:2]).tolist())
     i, j = divmod(int(motion.argmax()), motion.shape[1])
@@ -62,7 +62,7 @@ def _glance_at_heart(cine: Cine) -> tuple[Tensor, Grid]:
     with suppress(InputError):
         square = still.crop(cine.grid.to_world(torch.tensor([i * step, j * step, 0])), GLANCE_MM)
         labels, grid = find_heart(network, square)
-        if not (labels[[0, -1]].any() or labels[:, [0, -1]].any()):
+        if not (labels[[0, -1]].any() or labels[:, [0, -1]].any()):  # the square's edge cuts nothing off
             return labels, grid
     return find_heart(network, still)
 
@@ -181,11 +181,10 @@ def _check_whole(sax: Candidate, planes: list[Candidate]) -> None:
     for plane in planes:
         k = float(grid.to_voxel(plane.cine.grid.centre)[2])
         continues = min(abs(k + 1), abs(k - grid.shape[2])) < 0.15
-        is_parallel = abs(plane.cine.grid.normal @ grid.normal) > 0.999
-        if continues and is_parallel and is_same_sequence(plane.echo_ms, sax.echo_ms):
+        if continues and abs(plane.cine.grid.normal @ grid.normal) > 0.999:
             raise InputError(
-                f"the short axis, {sax.source}, goes on in {plane.source}, whose pixels differ in size or "
-                "direction; resample them alike, or choose one with views={'sax': ...}"
+                f"the short axis, {sax.source}, goes on in {plane.source}, with another pixel size, direction "
+                "or echo time; resample them alike, or choose one with views={'sax': ...}"
             )
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import io
-import warnings
 
 import imagecodecs
 import numpy as np
@@ -58,9 +57,7 @@ def changed(datasets, **values):
 
 def new_series(datasets, number, **values):
     """Copies, as another series."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        copies = [copy.deepcopy(dataset) for dataset in datasets]
+    copies = [copy.deepcopy(dataset) for dataset in datasets]
     return changed(copies, SeriesNumber=number, SeriesInstanceUID=generate_uid(), **values)
 
 
@@ -93,7 +90,7 @@ def _rle(pixels):
     return np.array([2, 64, 64 + len(segments[0]), *[0] * 13], "<u4").tobytes() + b"".join(segments)
 
 
-def _item(**values):
+def item(**values):
     return [changed([pydicom.Dataset()], **values)[0]]
 
 
@@ -102,22 +99,22 @@ def enhanced(datasets):
     whole = new_series(datasets[:1], datasets[0].SeriesNumber, NumberOfFrames=len(datasets))[0]
     whole.SOPClassUID = whole.file_meta.MediaStorageSOPClassUID = uid.EnhancedMRImageStorage
     whole.PixelData = b"".join(dataset.PixelData for dataset in datasets)
-    whole.SharedFunctionalGroupsSequence = _item(
-        PixelMeasuresSequence=_item(PixelSpacing=whole.PixelSpacing, SliceThickness=whole.SliceThickness),
-        MREchoSequence=_item(EffectiveEchoTime=float(whole.EchoTime)),
+    whole.SharedFunctionalGroupsSequence = item(
+        PixelMeasuresSequence=item(PixelSpacing=whole.PixelSpacing, SliceThickness=whole.SliceThickness),
+        MREchoSequence=item(EffectiveEchoTime=float(whole.EchoTime)),
     )
     whole.PerFrameFunctionalGroupsSequence = [
-        _item(
-            PlanePositionSequence=_item(ImagePositionPatient=dataset.ImagePositionPatient),
-            PlaneOrientationSequence=_item(ImageOrientationPatient=dataset.ImageOrientationPatient),
-            CardiacSynchronizationSequence=_item(
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=dataset.ImagePositionPatient),
+            PlaneOrientationSequence=item(ImageOrientationPatient=dataset.ImageOrientationPatient),
+            CardiacSynchronizationSequence=item(
                 NominalCardiacTriggerDelayTime=float(dataset.TriggerTime),
                 RRIntervalTimeNominal=float(dataset.NominalInterval),
             ),
-            PixelValueTransformationSequence=_item(
+            PixelValueTransformationSequence=item(
                 RescaleSlope=dataset.get("RescaleSlope", 1), RescaleIntercept=dataset.get("RescaleIntercept", 0)
             ),
-            MRImageFrameTypeSequence=_item(
+            MRImageFrameTypeSequence=item(
                 ComplexImageComponent="PHASE" if "P" in dataset.ImageType else "MAGNITUDE"
             ),
         )[0]
@@ -130,9 +127,7 @@ def enhanced(datasets):
 
 def dicomdir(first):
     """The index of a CD."""
-    index = _item(FileSetID="CD", DirectoryRecordSequence=_item(DirectoryRecordType="PATIENT", PatientID="OTHER"))[
-        0
-    ]
+    index = item(FileSetID="CD", DirectoryRecordSequence=item(DirectoryRecordType="PATIENT", PatientID="OTHER"))[0]
     index.file_meta = copy.deepcopy(first.file_meta)
     index.file_meta.MediaStorageSOPClassUID = uid.MediaStorageDirectoryStorage
     return index

@@ -19,6 +19,7 @@ from tests.data.dicom_forms import (
     encoded,
     enhanced,
     flat,
+    item,
     new_series,
     short_axis,
     with_pixels,
@@ -250,13 +251,20 @@ def taller_pixels(slices):
     return with_pixels(flat(slices), lambda pixels: resample(pixels).round().clip(0))
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
+def untimed_enhanced(slices):
+    """Its frames lie backwards in the file, and only their index in time orders them."""
+    files = [enhanced(own[::-1]) for own in slices]
+    for file in files:
+        for index, group in enumerate(file.PerFrameFunctionalGroupsSequence):
+            del group.CardiacSynchronizationSequence
+            group.FrameContentSequence = item(TemporalPositionIndex=file.NumberOfFrames - index)
+    return files
 
 
 CLOSE = {
     "no trigger times": lambda slices: untimed(flat(slices)),
     "one trigger time missing": lambda slices: [*without(slices, (3, 4)), *untimed([slices[3][4]])],
+    "enhanced, with no trigger times": untimed_enhanced,
     "a missing frame": lambda slices: without(slices, (3, 4)),
     "a missing frame and no trigger times": lambda slices: untimed(without(slices, (3, 4))),
     "a frame missing from most slices": lambda slices: without(slices, *((k, k % 7) for k in range(1, 12))),
@@ -266,7 +274,10 @@ CLOSE = {
 }
 
 
-@pytest.mark.parametrize("form", [form if "non-square" in form or "and" in form else slow(form) for form in CLOSE])
+QUICK = ("a missing frame and no trigger times", "non-square pixels")
+
+
+@pytest.mark.parametrize("form", [pytest.param(f, marks=() if f in QUICK else pytest.mark.slow) for f in CLOSE])
 def test_forms_that_give_the_same_ejection_fraction(tracked, tmp_path, form):
     study = load(tmp_path, CLOSE[form](tracked.slices()))
     assert list(study.views) == list(tracked.clean.views)

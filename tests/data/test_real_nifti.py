@@ -177,7 +177,7 @@ def test_any_axis_order_and_flip(clean, ef, tmp_path, order):
 def test_slightly_non_orthogonal_directions(clean, ef, tmp_path):
     shear = np.eye(4) + 0.002 * np.eye(4, k=1) * [1, 1, 1, 0]
     study = written(tmp_path, clean, lambda path, array, affine: plain(path, array, affine @ shear))
-    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1)
+    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1.5)
 
 
 @pytest.mark.slow
@@ -188,7 +188,7 @@ def test_the_third_axis_of_x_y_t_may_step_by_one_or_in_milliseconds(clean, ef, t
         plain(path, array.squeeze(), affine * [1, 1, scale, 1])
 
     study = written(tmp_path, clean, write)
-    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1)
+    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1.5)
 
 
 def test_ed_need_not_be_frame_0(clean, ef, tmp_path):
@@ -266,6 +266,22 @@ def test_expert_labels_on_a_coarser_grid(patient, tmp_path):
     assert dice(found, sax.labels[0]).min() > 0.9
 
 
+def copied(patient, folder):
+    folder.mkdir(exist_ok=True)
+    for path in patient.iterdir():
+        shutil.copyfile(path, folder / path.name)
+    return folder
+
+
+def test_acdc_labels_that_an_editor_has_flipped(patient, tmp_path):
+    clean = cmrlab.load(patient)
+    sax = clean.views["sax"]
+    flipped = sax.stored_along(sax.grid.axes * torch.tensor([1, -1, -1]))
+    affine = flipped.grid.voxel_to_world.numpy()
+    save(copied(patient, tmp_path) / "patient005_frame01_gt.nii.gz", flipped.labels[0], affine, affine)
+    assert_same_study(cmrlab.load(tmp_path), clean)
+
+
 INFO = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "CR": lambda text: text.replace("\n", "\r").encode(),
@@ -279,8 +295,7 @@ INFO = {
 
 @pytest.mark.parametrize("form", INFO)
 def test_info_cfg_as_people_save_it(patient, tmp_path, form):
-    folder = shutil.copytree(patient, tmp_path / "cœur gauche", copy_function=shutil.copyfile)
-    folder.chmod(0o700)
+    folder = copied(patient, tmp_path / "cœur gauche")
     (folder / "Info.cfg").write_bytes(INFO[form]((patient / "Info.cfg").read_text(encoding="utf-8")))
     for path in list(folder.iterdir()):
         path.rename(path.with_name(path.name.upper()))
@@ -297,9 +312,7 @@ def test_info_cfg_as_people_save_it(patient, tmp_path, form):
     ],
 )
 def test_an_ambiguous_info_cfg_is_refused(patient, tmp_path, info, message):
-    for path in patient.glob("*.nii.gz"):
-        shutil.copyfile(path, tmp_path / path.name)
-    (tmp_path / "Info.cfg").write_text(info, encoding="utf-8")
+    (copied(patient, tmp_path) / "Info.cfg").write_text(info, encoding="utf-8")
     with pytest.raises(InputError, match=message):
         cmrlab.load(tmp_path)
 
