@@ -2,26 +2,38 @@ PYTHON ?= python3
 BIN := .venv/bin
 MICROMAMBA ?= micromamba
 
-.PHONY: lab test test-conda lint check-all benchmarks
+# Two processes of one thread each get through the tests sooner than one of two threads.
+PYTEST := -m pytest --numprocesses 2 --dist loadgroup
+test test-conda test-slow: export OMP_NUM_THREADS = 1
+
+.PHONY: lab book test test-conda test-slow lint check-all benchmarks
 
 lab: .venv/lab.installed
 	$(BIN)/jupyter lab --allow-root notebooks/00_tour.ipynb
 
+# The last lesson has its pictures only if the conda environment is there.
+book: .venv/book.installed
+	$(BIN)/python -m book.build build/book $(if $(wildcard .conda/installed),--pytorch3d .conda/bin/python)
+
 test: .venv/dev.installed
-	$(BIN)/python -m pytest
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 # The oldest supported stack, and the only one with pytorch3d.
 test-conda: .conda/installed
 	.conda/bin/python -c "import pytorch3d"
 	.conda/bin/python -m cmrlab demo
-	.conda/bin/python -m pytest -m "not browser"
+	.conda/bin/python $(PYTEST) -m "not slow and not browser" -k "not test_a_lesson_runs or pytorch3d"
+
+test-slow: .venv/dev.installed .conda/installed
+	$(BIN)/python $(PYTEST) -m slow
+	.conda/bin/python $(PYTEST) tests/test_notebooks.py -k "test_a_lesson_runs or pytorch3d"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-check-all: lint test test-conda benchmarks
+check-all: lint test test-conda test-slow book benchmarks
 
 # These need the real scans: see docs/benchmarks.md.
 benchmarks: .venv/dev.installed
@@ -34,7 +46,9 @@ benchmarks: .venv/dev.installed
 	$(BIN)/python -m benchmarks.function
 	$(BIN)/python -m benchmarks.quality
 	$(BIN)/python -m benchmarks.realism
+	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.lessons
 	$(BIN)/python -m benchmarks.networks
 
 $(BIN)/python:
@@ -47,5 +61,5 @@ $(BIN)/python:
 
 .conda/installed: environment.yml pyproject.toml
 	$(MICROMAMBA) create --yes --quiet --prefix $(CURDIR)/.conda --file environment.yml
-	.conda/bin/python -m pip install --quiet hypothesis pytest
+	.conda/bin/python -m pip install --quiet hypothesis pytest pytest-xdist
 	touch $@

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import cmrlab
 from cmrlab.errors import InputError, check_choice
+from cmrlab.teaching.commands import add_commands
 
 ALIGN_HELP = "how to line up the slices: jumps (the default), collinear or none"
 TRAINING_CHANGES: dict[str, tuple[type, str]] = {
     "network": (str, "compact, paper, unet3d, vit-vnet, vit-vnet-paper, voxelmorph or segmenter"),
-    "loss": (str, "paper; or tissue for mesh networks and mm for registration networks"),
+    "loss": (str, "paper; or tissue or in-plane for mesh networks, and mm for registration networks"),
     "start": (str, "weights to fine-tune: a file, or shipped"),
     "segmenter": (str, "a file of your own segmenter's weights, to prepare the subjects with"),
     "align": (str, "how to line up the slices: jumps, collinear or none"),
@@ -52,6 +53,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _add_train(commands.add_parser("train", help="train a network on phantoms or on your own scans"))
     _add_evaluate(commands.add_parser("evaluate", help="score the trackers as the two papers do"))
+
+    lessons = commands.add_parser("lessons", help="copy the course's notebooks into a folder")
+    lessons.add_argument("folder", metavar="DIR", help="lessons that it already holds stay as they are")
+    lessons.set_defaults(run=_lessons)
+    add_commands(commands)
 
     arguments = parser.parse_args(argv)
     try:
@@ -203,6 +209,14 @@ def _demo(arguments: argparse.Namespace) -> None:
     if arguments.out:
         tracking.save(arguments.out)
         print(f"Saved to {arguments.out}")
+
+
+def _lessons(arguments: argparse.Namespace) -> None:
+    from cmrlab.teaching.lessons import copy_lessons, shipped_lessons
+
+    copied, count = len(copy_lessons(arguments.folder)), len(shipped_lessons())
+    kept = f" The other {count - copied} were there, and are unchanged." * (copied < count)
+    print(f"Copied {copied} lessons to {arguments.folder}.{kept} Start with {shipped_lessons()[0].name}")
 
 
 def _train(arguments: argparse.Namespace) -> None:

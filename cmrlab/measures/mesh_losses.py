@@ -43,13 +43,16 @@ def shape_loss(
     diagonal: float,
     tau: float = 3.0,
     valid: Tensor | None = None,
+    pull_across: bool = True,
 ) -> Tensor:
     """Equation 6: rasterize the mesh on each plane, average the distances within a view, and add the views.
 
     views: ([subject,] plane), a number for each plane's view. Planes with no contour are skipped.
+    pull_across: whether gradients flow through the probabilities, which pulls vertices onto the planes.
     The other arguments are those of `soft_rasterize` and `weighted_hausdorff`.
     """
-    distances = weighted_hausdorff(*soft_rasterize(vertices, world_to_planes, tau, valid), targets, diagonal)
+    points, p = soft_rasterize(vertices, world_to_planes, tau, valid)
+    distances = weighted_hausdorff(points, p if pull_across else p.detach(), targets, diagonal)
     has_contour = ~targets[..., 0].isnan().all(dim=-1)
     in_same_view = ((views[..., :, None] == views[..., None, :]) & has_contour[..., None, :]).sum(dim=-1)
     return (distances / in_same_view.clamp(min=1)).sum(dim=-1).mean()

@@ -26,6 +26,7 @@ from cmrlab.training.muon import Muon
 FORMAT_VERSION = 1
 OPTIMIZERS = {"adamw": torch.optim.AdamW, "muon": Muon}
 History = list[dict[str, float]]
+Watcher = Callable[[History], object]
 
 
 @dataclass(frozen=True)
@@ -83,11 +84,14 @@ def start_accelerator(mixed_precision: str = "no") -> Accelerator:
         return Accelerator(mixed_precision=mixed_precision, cpu=device.type == "cpu")
 
 
-def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) -> History:
+def train(
+    network: nn.Module, task: Task, recipe: Recipe, folder: str | Path, watch: Watcher | None = None
+) -> History:
     """Train `network` in place, and return its history: step, mean loss and score at each validation.
 
     `folder` receives `best.safetensors`, `last.safetensors`, `history.json` and `resume.pt`. Calling
     again with the same folder resumes exactly, as each step's randomness depends only on its number.
+    `watch` is called with the history after each checkpoint.
     """
     folder = Path(folder).expanduser()
     if (folder / "best.safetensors").exists() and not any(folder.glob("resume.*")):
@@ -137,6 +141,8 @@ def train(network: nn.Module, task: Task, recipe: Recipe, folder: str | Path) ->
             losses = []
             if leads:
                 _checkpoint(folder, parts, recipe, settings, history)
+            if leads and watch:
+                watch(history)
 
     accelerator.wait_for_everyone()
     network.eval()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -29,6 +30,7 @@ class PaperLoss:
     beta: float = 200.0
     tau: float = 3.0
     views: tuple[str, ...] = VIEWS  # whose contours count
+    pull_across: ClassVar[bool] = True
 
     def __call__(self, fields: list[Tensor], batch: Batch) -> Tensor:
         def padded(name: str, value: float) -> Tensor:
@@ -42,9 +44,15 @@ class PaperLoss:
         vertices = move_vertices(fields[-1], batch.grid, padded("vertices", 0))
         diagonal, valid = math.sqrt(2) * PAPER_PIXELS, neighbours[..., 0] >= 0
         planes = padded("planes", 1e6)  # a padding plane is so thin that it meets no vertex
-        shape = shape_loss(vertices, planes, outlines, views, diagonal, self.tau, valid)
+        shape = shape_loss(vertices, planes, outlines, views, diagonal, self.tau, valid, self.pull_across)
         similarity = similarity_loss(ed, frames, fields[-1], batch.grid)
         return total_loss(shape, similarity, smoothness_loss(vertices, neighbours), self.lambda_, self.beta)
+
+
+class InPlaneLoss(PaperLoss):
+    """The same values, without the gradient that pulls vertices onto the planes. It learns in far fewer steps."""
+
+    pull_across = False
 
 
 def _pad(tensors: list[Tensor], value: float) -> Tensor:

@@ -21,7 +21,7 @@ from cmrlab.networks.vit_vnet import ViTVNet
 from cmrlab.networks.voxelmorph import VoxelMorph
 from cmrlab.training.cohort import PAPER_SPLIT
 from cmrlab.training.loop import Recipe
-from cmrlab.training.objectives import PaperLoss, TissueLoss
+from cmrlab.training.objectives import InPlaneLoss, PaperLoss, TissueLoss
 from cmrlab.training.registration import RegistrationLoss
 
 
@@ -46,7 +46,7 @@ NETWORKS = {
     "voxelmorph": Trainable(VoxelMorph, "voxelmorph", "voxelmorph"),
     "segmenter": Trainable(Segmenter, "fit", "segmenter"),
 }
-MESH_LOSSES: dict[str, Loss] = {"tissue": TissueLoss(), "paper": PaperLoss()}
+MESH_LOSSES: dict[str, Loss] = {"tissue": TissueLoss(), "paper": PaperLoss(), "in-plane": InPlaneLoss()}
 REGISTRATION_LOSSES: dict[str, Loss] = {
     "mm": RegistrationLoss(),
     "paper": RegistrationLoss(0.02, in_mm=False, unseen=None),
@@ -118,9 +118,9 @@ SEGMENTER_RECIPES = {
 def make_plan(recipe: str = "quick", network: str | None = None, **changes: Any) -> Plan:
     """The plan "quick", "shipped" or "paper", with changes to any of its fields or of its `Recipe`'s.
 
-    `loss` may be "paper", or else "tissue" for a mesh network and "mm" for a registration network. `views` may be
-    a text such as "sax,4ch", and `phantoms` and `subjects` the numbers to train on. A change of None is ignored.
-    The segmenter's plans fine-tune the shipped weights.
+    `loss` may be "paper"; or "tissue" or "in-plane" for a mesh network, and "mm" for a registration network.
+    `views` may be a text such as "sax,4ch", and `phantoms` and `subjects` the numbers to train on. A change of
+    None is ignored. The segmenter's plans fine-tune the shipped weights.
     """
     check_choice("recipe", recipe, PLANS)
     network = network or PLANS[recipe].network

@@ -23,7 +23,7 @@ from cmrlab.networks.motion import MotionNetwork
 from cmrlab.networks.segmenter import Segmenter
 from cmrlab.training.cache import cache_subjects, cohort_checksum
 from cmrlab.training.cohort import PAPER_SPLIT, Source, Split, folder_split, phantom_split, used_subjects
-from cmrlab.training.loop import History, start_accelerator, train
+from cmrlab.training.loop import History, Watcher, start_accelerator, train
 from cmrlab.training.motion import motion_task
 from cmrlab.training.objectives import PaperLoss
 from cmrlab.training.recipes import NETWORKS, PAPER_GRID, Plan
@@ -35,12 +35,17 @@ PHANTOM_SHARE = 0.6  # of the samples, when a cohort has both phantoms and real 
 
 
 def train_plan(
-    plan: Plan, folder: str | Path, data: Sequence[str | Path] = (), cache: str | Path | None = None
+    plan: Plan,
+    folder: str | Path,
+    data: Sequence[str | Path] = (),
+    cache: str | Path | None = None,
+    watch: Watcher | None = None,
 ) -> History:
     """Train by a plan into `folder`, or resume there, and return the history.
 
     `data` are folders that each hold one folder for each subject. Prepared subjects are kept in `cache`, by
     default `folder`/cache, and read as they are needed. `folder`/split.json names the subjects of each part.
+    `watch` is called with the history after each checkpoint.
     """
     folder, data = Path(folder).expanduser(), [data] if isinstance(data, (str, Path)) else data
     cache = Path(cache).expanduser() if cache else folder / "cache"
@@ -78,7 +83,7 @@ def train_plan(
         names["earlier"] = sorted(used_subjects(plan.start) | used_subjects(plan.segmenter))
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "split.json").write_text(json.dumps(names, indent=1), encoding="utf-8")
-    return train(network, replace(task, settings={**task.settings, **settings}), recipe, folder)
+    return train(network, replace(task, settings={**task.settings, **settings}), recipe, folder, watch)
 
 
 def _network(plan: Plan) -> Any:

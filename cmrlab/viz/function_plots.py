@@ -17,9 +17,9 @@ from cmrlab.analysis.function import GLOBAL_STRAINS
 from cmrlab.analysis.measures import ORIENTATION_NOTE, twist_recovered
 from cmrlab.tracking.result import Tracking
 from cmrlab.viz.colouring import SCALES, Scale
-from cmrlab.viz.style import COLOURS, NAMES
+from cmrlab.viz.style import BLUE, COLOURS, GREEN, NAMES, PINK
 
-STRAIN_STYLES = {"gcs": ("#0072B2", "o"), "gls": ("#009E73", "s"), "grs": ("#CC79A7", "^")}
+STRAIN_STYLES = {"gcs": (BLUE, "o"), "gls": (GREEN, "s"), "grs": (PINK, "^")}
 BULLSEYE_SCALES = {
     **SCALES,
     "thickness": SCALES["thickness"]._replace(label="Wall thickness at ED (mm)"),

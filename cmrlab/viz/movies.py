@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,6 +18,19 @@ from cmrlab.viz.colouring import SCALES, wall_values
 from cmrlab.viz.style import COLOURS
 
 ENDINGS = (".png", ".gif", ".mp4")
+TRIAL = """
+from vtkmodules import vtkRenderingCore, vtkRenderingOpenGL2
+window = vtkRenderingCore.vtkRenderWindow()
+window.SetOffScreenRendering(True)
+window.Render()
+assert window.SupportsOpenGL()
+"""
+
+
+@cache
+def has_opengl() -> bool:
+    """Whether pyvista can render here. Another process tries it, because VTK crashes where it cannot."""
+    return subprocess.run([sys.executable, "-c", TRIAL], capture_output=True).returncode == 0
 
 
 def check_ending(ending: str) -> None:
@@ -29,6 +45,8 @@ def render(tracking: Tracking, path: Path, colour: str | None, frame: int | None
     check_ending(ending)
     if path.exists() or not path.parent.is_dir():
         raise InputError(f"give a new file in a folder that exists; got {path}")
+    if not has_opengl():
+        raise InputError("rendering needs OpenGL, and there is none; on Linux install libosmesa6 or libegl1")
     frames = [tracking.es if frame is None else check_frame(frame, count)] if ending == ".png" else range(count)
     values = None if colour is None else wall_values(tracking, colour, reference).numpy()
     meshes = {name: tracking.to_pyvista(tracking.ed, name) for name in tracking.surfaces if name != "lv"}

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cmrlab.data.study import Cine
-from cmrlab.viz.style import grey_levels
+from cmrlab.viz.style import SKY, grey_levels
 
 MOST_SLICES, COLUMNS = 15, 5
 
@@ -40,9 +40,7 @@ def plot_overlay(cine: Cine, frame: int, values: Tensor, label: str, point: Tens
         panel.imshow(colours, aspect=aspect)
         panel.set_title(f"Slice {k}", size="medium")
         if point is not None and k == marked:
-            panel.plot(
-                *cine.grid.to_voxel(point - cine.shifts[k])[:2].tolist(), "+", color="#56B4E9", ms=12, mew=2
-            )
+            panel.plot(*cine.grid.to_voxel(point - cine.shifts[k])[:2].tolist(), "+", color=SKY, ms=12, mew=2)
     figure.colorbar(ScalarMappable(scale, "plasma"), ax=panels, label=label, shrink=0.9)
     pyplot.close(figure)
     return figure

@@ -10,7 +10,7 @@ const slider = add(add(bar, "label", { textContent: "Frame " }), "input", { type
 const number = add(bar, "output", { style: "min-width:2em" });
 const show = (frame) => K3DInstance.setTime(Number((slider.value = number.value = frame)));
 slider.oninput = () => show(slider.value);
-show(data.ed);
+show(data.start);
 
 // Each step waits for the last to be drawn, so a slow machine plays slowly and does not fall behind.
 let timer = null;

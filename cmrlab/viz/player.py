@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import ipywidgets
@@ -20,6 +18,7 @@ from cmrlab.errors import InputError
 from cmrlab.geometry.mesh import ENDOCARDIUM, Mesh
 from cmrlab.tracking.result import Tracking
 from cmrlab.viz.colouring import SCALES, wall_values
+from cmrlab.viz.pages import filled
 from cmrlab.viz.style import COLOURS, NAMES, grey_levels
 from cmrlab.viz.viewer import middle_slice
 
@@ -64,12 +63,16 @@ def play(trackings: Sequence[Tracking], colour: str | None = None, reference: An
 def snapshot(tracking: Tracking, colour: str | None = None) -> str:
     """The player as a page of its own, which needs neither a kernel nor a network."""
     plot = scene(tracking, colour, vertex_mm=SNAPSHOT_MM)
-    data = {"ed": tracking.ed, "frames": len(tracking.field), "frameMs": _frame_ms(tracking)}
-    data_json = json.dumps({**data, "legend": _legend(colour) if colour else ""})
-    controls = Path(__file__).with_name("player.js").read_text(encoding="utf-8").replace("__DATA__", data_json)
-    page = plot.get_snapshot(compression_level=1, additional_js_code=controls)
+    page = scene_page(plot, len(tracking.field), _frame_ms(tracking), _legend(colour) if colour else "")
     for widget in (*plot.objects, plot):  # ipywidgets would keep them, and their arrays, for ever
         widget.close()
+    return page
+
+
+def scene_page(plot: k3d.Plot, frames: int, frame_ms: int, legend: str = "") -> str:
+    """Any scene whose time counts frames, as a page with its own controls. `legend` is HTML."""
+    controls = filled("player.js", {"start": plot.time, "frames": frames, "frameMs": frame_ms, "legend": legend})
+    page = plot.get_snapshot(compression_level=1, additional_js_code=controls)
     # k3d's style sheet names font files that are not there, and that a browser would look for beside the page.
     return page.replace("<head>", '<head><base href="about:blank">', 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from cmrlab.viz.style import COLOURS
+from cmrlab.viz.style import BLUE, RED, SKY
 
 
 def plot_bland_altman(pairs: dict[str, list[tuple[float, float, bool]]]) -> Figure:
@@ -24,9 +24,9 @@ def plot_bland_altman(pairs: dict[str, list[tuple[float, float, bool]]]) -> Figu
         panel = figure.add_subplot(
             rows, columns, index, xlabel="Mean of the two", ylabel="cmrlab less the reference"
         )
-        panel.plot(means[passed], differences[passed], "o", color="#0072B2")
+        panel.plot(means[passed], differences[passed], "o", color=BLUE)
         if not passed.all():
-            panel.plot(means[~passed], differences[~passed], "x", color=COLOURS["lv"], label="Failed the verdict")
+            panel.plot(means[~passed], differences[~passed], "x", color=RED, label="Failed the verdict")
             panel.legend(fontsize="small")
         bias, result = differences.mean(), f"n = {len(own)}, bias {differences.mean():.1f}"
         panel.axhline(bias, color="black")
@@ -51,7 +51,7 @@ def plot_boxes(scores: dict[str, dict[str, list[float]]], title: str) -> Figure:
             finite = list(filter(math.isfinite, values))
             low, lower, median, upper, high = np.percentile(finite or [math.nan], [0, 25, 50, 75, 100])
             panel.plot([low, high], [position] * 2, color="0.4", linewidth=1, zorder=0)
-            panel.barh(position, upper - lower, 0.6, lower, color=COLOURS["rv"], edgecolor="0.4")
+            panel.barh(position, upper - lower, 0.6, lower, color=SKY, edgecolor="0.4")
             panel.vlines(median, position - 0.3, position + 0.3, color="black")
             panel.plot(finite, [position] * len(finite), ".", color="black", markersize=3)
         panel.use_sticky_edges = False

@@ -12,7 +12,10 @@ from torch import Tensor
 from cmrlab.data.study import Cine
 from cmrlab.networks.segmenter import brightest
 
-COLOURS = {"myocardium": "#E69F00", "lv": "#D55E00", "rv": "#56B4E9"}  # from Okabe and Ito's palette
+# Okabe and Ito's palette
+ORANGE, SKY, GREEN, YELLOW = "#E69F00", "#56B4E9", "#009E73", "#F0E442"
+BLUE, RED, PINK = "#0072B2", "#D55E00", "#CC79A7"
+COLOURS = {"myocardium": ORANGE, "lv": RED, "rv": SKY}
 NAMES = {"myocardium": "Myocardium", "lv": "LV cavity", "rv": "RV cavity"}
 
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import base64
-import json
 from collections.abc import Callable
-from dataclasses import dataclass
-from html import escape
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from skimage.measure import find_contours
 from tqdm.auto import tqdm
 
 from cmrlab.data.study import MYOCARDIUM, RV, Cine, Study
+from cmrlab.viz.drawing import cut_on_slice
+from cmrlab.viz.pages import Page, filled
 from cmrlab.viz.style import COLOURS, NAMES, grey_levels, jpeg_address
 
 if TYPE_CHECKING:
@@ -28,22 +25,7 @@ SUBPIXELS = 16  # contours travel as int16, in these fractions of a pixel
 Outline = Callable[[Cine, int, int, int, str], np.ndarray]
 
 
-@dataclass(frozen=True, repr=False)
-class Viewer:
-    """Shows itself in a notebook. `html` is the whole page, which also opens from a file."""
-
-    html: str
-
-    def _repr_html_(self) -> str:
-        style = "width:100%;max-width:720px;height:660px;border:0"
-        page = escape(self.html)
-        return f'<iframe title="Cine viewer" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
-
-    def __repr__(self) -> str:
-        return "Viewer (display it in a notebook, or write its .html to a file)"
-
-
-def view_study(study: Study) -> Viewer:
+def view_study(study: Study) -> Page:
     def outline(cine: Cine, own_frame: int, _: int, k: int, structure: str) -> np.ndarray:
         lines: list[np.ndarray] = []
         if own_frame in cine.labels:
@@ -54,7 +36,7 @@ def view_study(study: Study) -> Viewer:
     return _viewer(study.views, outline, study.ed, study.es)
 
 
-def view_tracking(tracking: Tracking) -> Viewer:
+def view_tracking(tracking: Tracking) -> Page:
     return _viewer(
         tracking.views, lambda cine, _, *rest: mesh_outline(tracking, cine, *rest), tracking.ed, tracking.es
     )
@@ -64,9 +46,7 @@ def mesh_outline(tracking: Tracking, cine: Cine, frame: int, k: int, structure: 
     """Where a surface cuts one slice, as line segments (n, 2, 2) in voxels (i, j)."""
     if structure not in tracking.surfaces:
         return np.empty((0, 2, 2))
-    origin = cine.grid.to_world(torch.tensor([0, 0, k])) + cine.shifts[k]
-    segments = tracking.surfaces[structure][frame].cut(origin, cine.grid.normal).cpu()
-    return cine.grid.to_voxel(segments - cine.shifts[k])[..., :2].numpy()
+    return cut_on_slice(tracking.surfaces[structure][frame], cine, k).numpy()
 
 
 def middle_slice(tracking: Tracking, toward_apex_mm: float = 0) -> int:
@@ -76,7 +56,7 @@ def middle_slice(tracking: Tracking, toward_apex_mm: float = 0) -> int:
     return int(acquired[(acquired - sax.grid.to_voxel(wanted)[2]).abs().argmin()])
 
 
-def _viewer(views: dict[str, Cine], outline: Outline, ed: int | None, es: int | None) -> Viewer:
+def _viewer(views: dict[str, Cine], outline: Outline, ed: int | None, es: int | None) -> Page:
     sax, panels = views["sax"], []
     for name, cine in views.items():
         frames = cine.frames_at(sax.phases)
@@ -104,8 +84,7 @@ def _viewer(views: dict[str, Cine], outline: Outline, ed: int | None, es: int | 
         "es": es,
         "frameMs": (sax.cycle_ms or 1000) / len(sax.images),
     }
-    page = Path(__file__).with_name("viewer.html").read_text(encoding="utf-8")
-    return Viewer(page.replace("__DATA__", json.dumps(data)))
+    return Page(filled("viewer.html", data), "Cine viewer", 720, 660)
 
 
 def _pack(segments: np.ndarray) -> str:

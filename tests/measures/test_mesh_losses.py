@@ -96,6 +96,17 @@ def test_the_shape_loss_fits_a_ball_to_its_contours():
     assert RADIUS * scale.item() == pytest.approx(12, abs=0.5)
 
 
+def test_without_the_pull_across_only_the_gradient_across_the_planes_changes():
+    planes, targets, views = circles(12)
+    vertices = ball(oblique_grid(shape=(40, 40, 40), spacing=1.0)).vertices.requires_grad_()
+    losses = [
+        shape_loss(vertices, planes[:1], targets[:1], views[:1], DIAGONAL, pull_across=own) for own in (1, 0)
+    ]
+    full, flat = (torch.autograd.grad(loss, vertices)[0] @ planes[0, :3, :3].inverse().float() for loss in losses)
+    assert losses[0] == losses[1] and torch.allclose(full[:, :2], flat[:, :2], atol=1e-5)
+    assert flat[:, 2].abs().max() < 1e-5 < 1e-2 < full[:, 2].abs().max()
+
+
 def test_the_laplacian_agrees_with_a_loop_and_ignores_padding(grid):
     mesh = ball(grid, 8)
     vertices, around = mesh.vertices.double().requires_grad_(), [set() for _ in mesh.vertices]

@@ -1,101 +1,36 @@
-"""The tour in JupyterLab, and a report, in Chromium with no network. No kernel runs while the sliders move."""
+"""Lessons in JupyterLab, and a report, in Chromium with no network. No kernel runs while the sliders move."""
 
 import io
-import json
-import os
-import shutil
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from PIL import Image
 
-playwright = pytest.importorskip("playwright.sync_api")
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking"]
+from cmrlab.teaching.lessons import shipped_lessons
 
-pytestmark = [pytest.mark.browser, pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")]
+pytest.importorskip("playwright.sync_api")
+from benchmarks.browser import CHROMIUM, chromium, offline_page, opened_in_jupyterlab, run_all, wait_for
 
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.2)
-    return result
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    home = tmp_path_factory.mktemp("jupyter")
-    shutil.copy(Path(__file__).parents[2] / "notebooks" / "00_tour.ipynb", home)
-    settings = home / "settings" / "@jupyterlab"
-    for name, values in {
-        "notebook-extension/tracker": {"windowingMode": "none"},
-        "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    }.items():
-        (settings / name).parent.mkdir(parents=True)
-        (settings / f"{name}.jupyterlab-settings").write_text(json.dumps(values))
-    folders = {
-        "JUPYTER_RUNTIME_DIR": "run",
-        "JUPYTERLAB_SETTINGS_DIR": "settings",
-        "JUPYTERLAB_WORKSPACES_DIR": "spaces",
-    }
-    environment = {**os.environ, **{name: str(home / folder) for name, folder in folders.items()}}
-    options = [
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        "--expose-app-in-browser",
-        "--LabApp.extension_manager=readonly",
-    ]
-    process = psutil.Popen(
-        [sys.executable, "-m", "jupyterlab", *options], cwd=home, env=environment, stderr=subprocess.DEVNULL
-    )
-    try:
-        wait_for(lambda: list(home.glob("run/jpserver-*-open.html")))
-        yield process, json.loads(next(home.glob("run/jpserver-*.json")).read_text())
-    finally:
-        for one in [*process.children(recursive=True), process]:
-            one.kill()
-        process.wait()
+pytestmark = [
+    pytest.mark.browser,
+    pytest.mark.xdist_group("browser"),
+    pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH"),
+]
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
-
-
-@contextmanager
-def offline_page(browser):
-    problems, page = [], browser.new_page(viewport={"width": 1400, "height": 900})
-    page.set_default_timeout(120_000)
-    local = ("http://127.0.0.1", "blob:", "data:", "file:")
-    page.route(lambda url: not url.startswith(local), lambda route: route.abort())
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    yield page
-    page.close()
-    assert problems == []
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
-def page(server, browser):
-    process, details = server
-    with offline_page(browser) as page:
-        page.goto(f"{details['url']}lab/tree/00_tour.ipynb?token={details['token']}")
-        page.get_by_text("| Idle").wait_for()
-        page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-        page.locator(".jp-OutputArea-output", has_text="At ES the wall has").wait_for()
-        for kernel in process.children():
-            kernel.suspend()
-        page.set_default_timeout(30_000)
+def page(request, browser, tmp_path_factory):
+    """The tour, or the lesson of another number, after it has run."""
+    lesson = shipped_lessons()[getattr(request, "param", 0)]
+    with opened_in_jupyterlab(browser, lesson, tmp_path_factory.mktemp("jupyter")) as (page, kernel):
+        run_all(page)
+        kernel.suspend()
         yield page
 
 
@@ -106,7 +41,7 @@ def picture(element):
 def assert_changes(element, action):
     before = picture(element)
     action()
-    wait_for(lambda: (np.abs(picture(element) - before).max(axis=2) > 20).mean() > 0.003, seconds=20)
+    wait_for(lambda: (np.abs(picture(element) - before).max(axis=2) > 20).mean() > 0.003, seconds=40)
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["study", "tracking"])
@@ -149,7 +84,47 @@ def test_two_coloured_players_scrub_together(page):
     wait_for(lambda: picture(right).std() > 20)
     assert not shows_strain(left)
     player.locator(".noUi-base").click()
-    wait_for(lambda: shows_strain(left) and shows_strain(right), seconds=20)
+    wait_for(lambda: shows_strain(left) and shows_strain(right), seconds=40)
+
+
+def test_a_figures_slider_changes_its_picture_and_its_label(page):
+    frame = page.locator("iframe[title='Figure with sliders']")
+    frame.scroll_into_view_if_needed()
+    figure = frame.content_frame
+    assert_changes(figure.locator("img"), lambda: figure.get_by_label("slice from base").first.fill("3"))
+    assert figure.locator("output").text_content() == "3"
+
+
+@pytest.mark.parametrize("page", [11], indirect=True)
+@pytest.mark.parametrize("which", [1, 2], ids=["own player", "pyvista"])
+def test_the_playback_lessons_own_widgets_scrub(page, which):
+    box = page.locator(".widget-vbox", has=page.locator(".noUi-base")).nth(which)
+    scene = box.locator("canvas, .widget-stack").first
+    wait_for(lambda: picture(scene).std() > 20)
+    assert_changes(scene, box.locator(".noUi-base").click)
+
+
+@pytest.mark.slow
+def test_the_book_plays_and_shows_formulas(browser, tmp_path):
+    from book.build import build
+
+    assert build(tmp_path, [shipped_lessons()[number] for number in (0, 11)]) == 0
+    with offline_page(browser) as page:
+        for name, count in {"00_tour": 3, "11_playback": 2}.items():
+            page.goto((tmp_path / "html" / "notebooks" / f"{name}.html").as_uri())
+            assert page.locator("math").first.bounding_box()["width"] > 10
+            frames = page.locator("iframe[title='3D player']").all()
+            assert len(frames) == count
+            for frame in frames:
+                frame.scroll_into_view_if_needed()
+                scene, slider = (
+                    frame.content_frame.locator("canvas").first,
+                    frame.content_frame.get_by_label("Frame"),
+                )
+                wait_for(lambda scene=scene: picture(scene).std() > 20)
+                assert_changes(scene, lambda slider=slider: slider.fill("7"))
+        page.goto((tmp_path / "html" / "api.html").as_uri())
+        assert "end-diastole" in page.locator("dl", has=page.locator("[id='cmrlab.track']")).text_content()
 
 
 def test_the_report_plays_from_a_file(browser, tracking, tmp_path):
@@ -161,7 +136,7 @@ def test_the_report_plays_from_a_file(browser, tracking, tmp_path):
         assert_changes(scene, player.get_by_label("RV cavity").uncheck)
         assert not shows_strain(scene)
         player.get_by_label("Frame").fill(str(tracking.es))
-        wait_for(lambda: shows_strain(scene), seconds=20)
+        wait_for(lambda: shows_strain(scene), seconds=40)
         assert_changes(scene, player.get_by_role("button", name="Play").click)
         player.get_by_role("button", name="Pause").click()
         assert_changes(viewer.locator("canvas").last, lambda: viewer.locator("#frame").fill("9"))

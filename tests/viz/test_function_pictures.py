@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -10,9 +7,8 @@ from PIL import Image
 import cmrlab
 from cmrlab.viz.colouring import SCALES, wall_values
 from cmrlab.viz.function_plots import draw_bullseye
+from cmrlab.viz.movies import has_opengl
 from cmrlab.viz.plots import plot_bland_altman
-
-CAN_RENDER = "import pyvista; pyvista.Plotter(off_screen=True).screenshot()"
 
 
 def test_the_bullseye_has_anterior_up_and_the_septum_left():
@@ -48,7 +44,7 @@ def test_bland_altman_limits():
 
 @pytest.mark.parametrize("ending", ["png", "gif", "mp4"])
 def test_stills_and_movies(pair, tmp_path, ending):
-    if subprocess.run([sys.executable, "-c", CAN_RENDER], capture_output=True).returncode:
+    if not has_opengl():
         pytest.skip("needs EGL or OSMesa")
     reader = pytest.importorskip("imageio_ffmpeg") if ending == "mp4" else None
     tracking, path = cmrlab.track(pair), tmp_path / f"beat.{ending}"
@@ -62,3 +58,11 @@ def test_stills_and_movies(pair, tmp_path, ending):
         assert (blue > red + 60).mean() > 0.05
     with pytest.raises(cmrlab.InputError, match="new file"):
         tracking.render(path)
+
+
+def test_without_opengl_rendering_is_refused_and_nothing_crashes(tracking, tmp_path, monkeypatch):
+    monkeypatch.setattr("cmrlab.viz.movies.TRIAL", "import os; os.abort()")
+    monkeypatch.setattr("cmrlab.viz.movies.has_opengl", has_opengl.__wrapped__)
+    with pytest.raises(cmrlab.InputError, match="needs OpenGL"):
+        tracking.render(tmp_path / "still.png")
+    assert not list(tmp_path.iterdir())
