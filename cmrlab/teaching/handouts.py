@@ -82,8 +82,9 @@ def stamp(assignment: Assignment, secret: str, student: str) -> str:
 
 def write_data(assignment: Assignment, secret: str, student: str, folder: Path) -> dict[str, Any] | None:
     """Write the files that the notebook reads. Returns the key to its mystery heart, if it has one."""
-    for path in assignment.data:
-        shutil.copy(path, folder)
+    for name, path in assignment.data.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, folder / name)
     if not assignment.is_personal:
         return None
     scan, key = mystery_heart(secret, student)

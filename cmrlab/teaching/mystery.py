@@ -53,14 +53,14 @@ def _key(disease: str, scan: Study, truth: Any) -> dict[str, Any]:
     areas = torch.linalg.cross(*sides).norm(dim=1)  # of squares that were 1 mm^2 at ED
 
     # How much the disease shows in each of segments 1 to 16. Those in the upper half are right answers,
-    # and for a scar the upper three quarters, since one on a border weakens both sides.
+    # and for a scar the upper two thirds, since one on a border weakens both sides.
     signs = {
         "infarct": wall.by_segment(truth.scar(wall.middles)),
         "hypertrophic": segments["thickness"],
         "dyssynchrony": segments["time_to_peak"],
     }
     sign = signs.get(disease, torch.zeros(17))[:16]
-    worst = (sign > sign.min().lerp(sign.max(), 0.25 if disease == "infarct" else 0.5)).nonzero()[:, 0] + 1
+    worst = (sign > sign.min().lerp(sign.max(), 1 / 3 if disease == "infarct" else 0.5)).nonzero()[:, 0] + 1
     return {
         "disease": disease,
         "segments": worst.tolist() or [0],

@@ -19,24 +19,24 @@ STYLES = (("#E69F00", "o", "-"), ("#56B4E9", "x", "--"), ("#009E73", "^", ":"), 
 
 
 def show_images(images: Mapping[str, Any], grid: Grid, label: str, colours: str = "gray") -> None:
-    """Slices (i, j) of one grid, side by side on the colour scale of the last."""
+    """Slices (i, j) of one grid, side by side on a colour scale that spans the last one and 0."""
     low, high = as_numbers(list(images.values())[-1]).aminmax()
     panels = _panels(len(images))
     for panel, (title, image) in zip(panels, images.items()):
-        drawn = _draw_slice(panel, image, grid, title, cmap=colours, vmin=low, vmax=high)
+        drawn = _draw_slice(panel, image, grid, title, cmap=colours, vmin=low.clamp(max=0), vmax=high)
     pyplot.colorbar(drawn, ax=panels, label=label, shrink=0.8)
     pyplot.show()
 
 
 def show_points(views: Mapping[str, tuple[Tensor, Grid, Mapping[str, Any]]]) -> None:
-    """For each title a slice (i, j), its grid, and named sets of points (n, 2 or 3) in its voxel coordinates."""
+    """For each title a slice (i, j), its grid, and two named sets of its voxel coordinates (n, 2 or 3)."""
     panels = _panels(len(views))
     for panel, (title, (image, grid, groups)) in zip(panels, views.items()):
         _draw_slice(panel, image, grid, title, cmap="gray")
         panel.autoscale(False)
-        for (name, voxels), (colour, marker, _) in zip(groups.items(), STYLES):
+        for (name, voxels), (colour, marker, _), size in zip(groups.items(), STYLES, (5, 2.5)):
             mm = as_numbers(voxels)[..., :2].reshape(-1, 2) * grid.spacing[:2]
-            panel.plot(*mm.T, marker, color=colour, markersize=3, label=name)
+            panel.plot(*mm.T, marker, color=colour, markersize=size, label=name)
     pyplot.gcf().legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=4, markerscale=2)
     pyplot.show()
 
@@ -53,7 +53,8 @@ def show_curves(x: Any, curves: Mapping[str, Any], x_label: str, y_label: str, l
 
 def show_meshes(meshes: Mapping[str, Any], faces: Tensor, target: Tensor) -> None:
     """Named vertices (n, 3) as wire frames seen along y, each over the `target` vertices."""
-    for panel, (title, vertices) in zip(_panels(len(meshes)), meshes.items()):
+    panels = _panels(len(meshes), sharex=True, sharey=True)
+    for panel, (title, vertices) in zip(panels, meshes.items()):
         for points, (colour, _, _) in ((target, STYLES[1]), (as_numbers(vertices), STYLES[0])):
             panel.triplot(points[:, 0], points[:, 2], faces, color=colour, linewidth=0.6)
         panel.set(title=title, xlabel="x (mm)", ylabel="z (mm)", aspect="equal")
@@ -69,8 +70,9 @@ def show_bullseyes(maps: Sequence[tuple[Any, str, float, float]]) -> None:
     pyplot.show()
 
 
-def _panels(count: int, width: float = 3.6) -> list[Axes]:
-    return list(pyplot.subplots(1, count, figsize=(width * count, 3.8), layout="constrained", squeeze=False)[1][0])
+def _panels(count: int, width: float = 3.6, **options: Any) -> list[Axes]:
+    figure = pyplot.figure(figsize=(width * count, 4.2), layout="compressed")
+    return list(figure.subplots(1, count, squeeze=False, **options)[0])
 
 
 def _draw_slice(panel: Axes, image: Any, grid: Grid, title: str, **style: Any) -> Any:

@@ -59,4 +59,4 @@ def folded(student: str) -> str:
 
 def file_name(student: str) -> str:
     """A name that every system allows, and that no other id shares."""
-    return re.sub(r"[^\w @-]", lambda found: quote(found[0], safe="").replace(".", "%2E"), student)
+    return re.sub(r"[^\w @.-]|^\.|\.$", lambda found: quote(found[0], safe="").replace(".", "%2E"), student)

@@ -6,8 +6,10 @@ import ast
 import locale
 import re
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ OTTER_SETTINGS = {
     "strip_solutions_from_all_cells": True,
 }
 ANSWER_STARTS, ANSWER_ENDS = "<!-- answer to {} -->", "<!-- END QUESTION -->"  # the second is otter's
+MODEL_ANSWER_OR_END = re.compile(r"#\s*(BEGIN SOLUTION|END QUESTION)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Assignment:
     solution: Any
     tested: dict[str, Tested]
     written: dict[str, Written]
-    data: list[Path]  # the files that go beside the notebook
+    data: dict[str, Path]  # the files that go with the notebook, by their path from it
     is_personal: bool
 
 
@@ -81,7 +84,8 @@ def build_assignment(source: Path) -> Assignment:
         with tempfile.TemporaryDirectory() as scratch:
             return _build(source, Path(scratch))
     except Exception as error:  # otter reports a faulty source with many kinds of error
-        raise InputError(f"{source} is not a sound source: {describe(error)}") from error
+        cause = error if isinstance(error, InputError) else describe(error)
+        raise InputError(f"{source} is not a sound source: {cause}") from error
 
 
 def _build(source: Path, scratch: Path) -> Assignment:
@@ -113,9 +117,10 @@ def _build(source: Path, scratch: Path) -> Assignment:
         raise InputError("it needs questions, each with a name of its own")
     imports = _imports(code[0]) if code else ""
     tested = {name: _tested(name, scratch, imports) for name in names if name not in written}
-    data = [source.parent / name for name in settings.files]
-    if missing := [path for path in data if not path.is_file()]:
-        raise InputError(f"it lists {missing[0].name} under files, and there is no such file")
+    data = {name: source.parent / name for name in settings.files}
+    for name, path in data.items():
+        if not path.is_file() or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f"it lists {name} under files, which is not a file in or below its own folder")
     is_personal = any(MYSTERY_FOLDER in cell for cell in code)
     return Assignment(source.stem, notebooks[0], notebooks[1], tested, written, data, is_personal)
 
@@ -133,13 +138,20 @@ def _mark_written_questions(cells: list[Any]) -> dict[str, Written]:
     written = {}
     for config, rest in _questions(cells):
         if config.get("manual"):
-            borders = [index for index, cell in enumerate(rest) if cell.cell_type == "raw"]
-            text = [cell for cell in rest[: borders[0]] if cell.cell_type == "markdown"]
-            answer = rest[borders[0] + 1 : borders[1]] if "BEGIN" in rest[borders[0]].source.upper() else []
-            joined = ("\n\n".join(cell.source for cell in own) for own in (text, answer))
-            written[config["name"]] = Written(next(joined), next(joined), config.get("points", 0))
+            text = [cell for cell in takewhile(_is_content, rest) if cell.cell_type == "markdown"]
+            from_solution = dropwhile(lambda cell: not MODEL_ANSWER_OR_END.match(cell.source), rest)
+            answer = takewhile(_is_content, from_solution) if "BEGIN" in next(from_solution).source.upper() else []
+            written[config["name"]] = Written(_joined(text), _joined(answer), config.get("points", 0))
             text[-1].source += "\n\n" + ANSWER_STARTS.format(config["name"])
     return written
+
+
+def _is_content(cell: Any) -> bool:
+    return cell.cell_type != "raw"
+
+
+def _joined(cells: Iterable[Any]) -> str:
+    return "\n\n".join(cell.source for cell in cells)
 
 
 def _imports(cell: str) -> str:

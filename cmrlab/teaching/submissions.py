@@ -51,7 +51,7 @@ def find_submissions(path: Path, roster: dict[str, str], assignment: str, scratc
 
     A notebook is the student's whose id is in its path or in its STUDENT_ID. Zip files are unpacked in `scratch`.
     """
-    is_one = path.is_file() or (path / "tests").is_dir()  # one file, or one hand-out's folder
+    is_one = NOTEBOOK_NAME.search(path.name) or (path / "tests").is_dir()  # one notebook, or its folder
     files = _list_files(path, PurePosixPath(path.name if is_one else ""), scratch)
     if not files:
         raise InputError(f"{path} is not a folder with submissions in it")
@@ -62,20 +62,19 @@ def find_submissions(path: Path, roster: dict[str, str], assignment: str, scratc
     owners = {place: _ids_in(folded(str(place)).replace(folded(assignment), " "), students) for place in files}
     for place, submission in notebooks.items():
         _identify(submission, owners[place], students, bool(roster))
-    strays = [place for place in files if place not in notebooks]
-    for place in list(strays):
-        for home in _notebooks_of(place, owners[place], notebooks):
+    strays = {}
+    for place in (place for place in files if place not in notebooks):
+        homes = _notebooks_of(place, owners[place], notebooks)
+        for home in homes if MYSTERY_FOLDER not in place.parts else []:  # the grader makes the heart again
             inside = place.relative_to(home.parent) if home.parent in place.parents else PurePosixPath(place.name)
-            if MYSTERY_FOLDER not in place.parts:  # the grader makes the heart again
-                notebooks[home].attachments[inside] = files[place]
-            strays = [other for other in strays if other != place]
+            notebooks[home].attachments[inside] = files[place]
+        if not homes:
+            student = owners[place][0] if len(owners[place]) == 1 else ""
+            apart = [own for own in (place, *place.parents) if not any(own in home.parents for home in notebooks)]
+            file = str(next(own for own in reversed(apart) if own.name))
+            strays[student or file] = Submission(student, file, fault="it is not a notebook, and came without one")
 
-    found = list(notebooks.values())
-    without = {(owners[place][0] if len(owners[place]) == 1 else "", place.parts[0]): place for place in strays}
-    found += [
-        Submission(student, str(place), fault="it is not a notebook (.ipynb), and came without one")
-        for (student, _), place in without.items()
-    ]
+    found = [*notebooks.values(), *strays.values()]
     counts = Counter(own.student for own in found)
     for own in found:
         if own.student and counts[own.student] > 1:
@@ -94,10 +93,10 @@ def _list_files(path: Path, place: PurePosixPath, scratch: Path) -> Files:
         try:
             with zipfile.ZipFile(path) as archive:
                 archive.extractall(unpacked)
-            return _list_files(unpacked, place, scratch) or {place: path}
+            return _list_files(unpacked, place, scratch)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError):
             pass  # a damaged or locked one counts as a file that is no notebook
-    return {place: path} if path.is_file() else {}
+    return {place: path} if path.is_file() and place.name else {}
 
 
 def _read_notebook(place: PurePosixPath, path: Path) -> Submission:
@@ -109,23 +108,25 @@ def _read_notebook(place: PurePosixPath, path: Path) -> Submission:
     return Submission("", str(place), cells)
 
 
-def _ids_in(text: str, students: dict[str, str]) -> list[str]:
-    """The ids that stand in a text as whole words, but not those that are only part of a longer one."""
+def _ids_in(path: str, students: dict[str, str]) -> list[str]:
+    """The ids that stand in a path as whole words, but not those that are only part of a longer one."""
     found = []
-    for name in sorted((name for name in students if name in text), key=len, reverse=True):
-        text, count = re.subn(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", " ", text)
+    for name in sorted((name for name in students if name in path), key=len, reverse=True):
+        # Platforms add small numbers of their own, so such an id must be the whole name of a file or folder.
+        edge = "[^/.]" if name.isdigit() and len(name) < 5 else r"[^\W_]"
+        path, count = re.subn(f"(?<!{edge}){re.escape(name)}(?!{edge})", " ", path)
         found += [students[name]] * (count > 0)
     return found
 
 
 def _identify(submission: Submission, in_path: list[str], students: dict[str, str], has_roster: bool) -> None:
-    typed = submission.constant("STUDENT_ID")
-    declared = students.get(folded(typed))
+    declared = students.get(folded(submission.constant("STUDENT_ID")))
     if declared and (declared in in_path or not in_path):
         submission.student = declared
-    elif len(in_path) == 1:  # the platform's word counts for more than a notebook's, which may be a copy
+    elif declared:
+        submission.notes.append(f"its path says {in_path[0]}, but its STUDENT_ID says {declared}")
+    elif len(in_path) == 1:
         submission.student = in_path[0]
-        submission.notes += [f"its STUDENT_ID is another student's, {declared}"] * bool(declared)
     elif has_roster:
         submission.notes.append("no one student of the roster fits; put the id in the file's name")
 
@@ -133,17 +134,10 @@ def _identify(submission: Submission, in_path: list[str], students: dict[str, st
 def _notebooks_of(
     place: PurePosixPath, owners: list[str], notebooks: dict[PurePosixPath, Submission]
 ) -> list[PurePosixPath]:
-    """Those that a file came with: by its student's id, its name, or a folder that is one student's alone."""
-    named = [
-        home
-        for home, own in notebooks.items()
-        if [own.student] == owners or home.with_suffix("") == place.with_suffix("")
-    ]
+    """Those that a file came with: in a folder that is one student's alone, or else by its id or its name."""
     for folder in list(place.parents)[:-1]:
         within = [home for home in notebooks if folder in home.parents]
-        students = {notebooks[home].student or str(home) for home in within}
-        if len(students) == 1 and (
-            not owners or students <= set(owners) or folded(*students) in folded(str(folder))
-        ):
+        if len({notebooks[home].student or home for home in within}) == 1:
             return within
-    return named
+    stem = place.with_suffix("")
+    return [home for home, own in notebooks.items() if [own.student] == owners or home.with_suffix("") == stem]
