@@ -177,18 +177,22 @@ def test_any_axis_order_and_flip(clean, ef, tmp_path, order):
 def test_slightly_non_orthogonal_directions(clean, ef, tmp_path):
     shear = np.eye(4) + 0.002 * np.eye(4, k=1) * [1, 1, 1, 0]
     study = written(tmp_path, clean, lambda path, array, affine: plain(path, array, affine @ shear))
-    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1.5)
+    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("step", [1, 35])
-def test_the_third_axis_of_x_y_t_may_step_by_one_or_in_milliseconds(clean, ef, tmp_path, step):
+def test_the_third_axis_of_x_y_t_may_step_by_one_or_in_milliseconds(clean, tmp_path, step):
+    """The file then lacks the slice's thickness, and the usual one stands in."""
+
     def write(path, array, affine):
         scale = step / np.linalg.norm(affine[:, 2]) if array.shape[2] == 1 else 1
         plain(path, array.squeeze(), affine * [1, 1, scale, 1])
 
+    planes = {view: replace(cine, thickness_mm=8.0) for view, cine in clean.views.items()}
+    ef = ejection_fraction(Study({**planes, "sax": clean.views["sax"]}))
     study = written(tmp_path, clean, write)
-    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1.5)
+    assert list(study.views) == list(clean.views) and ejection_fraction(study) == pytest.approx(ef, abs=1)
 
 
 def test_ed_need_not_be_frame_0(clean, ef, tmp_path):
