@@ -64,9 +64,7 @@ def features(scan: Path, scratch: Path) -> dict[str, Callable[[], object]]:
         "notebook: Study.show": lambda: in_notebook(study.show()),
         "notebook: Tracking.show": lambda: in_notebook(replace(tracking).show()),
         "notebook: play": lambda: in_notebook(replace(tracking).play("radial")),
-        "notebook: plot and bullseye": lambda: [
-            figure_address(figure) for figure in ((own := replace(tracking)).plot(), own.bullseye())
-        ],
+        "notebook: plots": lambda: list(map(figure_address, ((own := replace(tracking)).plot(), own.bullseye()))),
     }
 
 

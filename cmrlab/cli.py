@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _add_track(commands.add_parser("track", help="track one scan or a cohort, and write results and reports"))
 
     info = commands.add_parser("info", help="say which views a scan holds, and what is left out")
-    info.add_argument("path", help="a DICOM folder, an ACDC folder, or a NIfTI file or folder")
+    info.add_argument("path", help="a DICOM, ACDC or NIfTI folder, a zip of one, or a NIfTI file")
     _add_view(info)
     info.set_defaults(run=_info)
 

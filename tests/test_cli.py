@@ -19,6 +19,7 @@ LAYERS = [
     "training",
     "viz",
     "workflows",
+    "teaching",
 ]
 
 

@@ -13,7 +13,7 @@ from cmrlab.data.preprocessing import Volume
 from cmrlab.data.study import LV, MYOCARDIUM, slices_with
 from cmrlab.geometry.field import determinant
 from cmrlab.geometry.filters import blur
-from cmrlab.geometry.grid import sample
+from cmrlab.geometry.grid import Grid, sample
 from cmrlab.geometry.raster import cut_mask
 from cmrlab.measures.overlap import dice
 from cmrlab.tracking.result import Tracking
@@ -84,7 +84,7 @@ def judge(tracking: Tracking) -> Verdict:
         **(_against_segmenter(tracking, tracking.segmented) if tracking.segmented else {}),
         "coverage": float("edv_ml" in tracking.unsupported),
     }
-    return Verdict(tuple(Check(name, value, *LIMITS[name]) for name, value in values.items()))
+    return Verdict(tuple(Check(name, values[name], *LIMITS[name]) for name in LIMITS if name in values))
 
 
 def _folded_percent(tracking: Tracking) -> float:
@@ -100,16 +100,34 @@ def _folded_percent(tracking: Tracking) -> float:
 
 def _against_segmenter(tracking: Tracking, segmented: Volume) -> dict[str, float]:
     (labels, sureness), grid = segmented.values.unbind(dim=1), segmented.grid
-    ed, es, count = tracking.ed, tracking.es, len(labels)
-    # End-systole is the hardest frame. One in each of filling and ejection shows a tracker that loses its way.
-    frames = {(es + step * count // 5) % count for step in (-1, 0, 1)} - {ed} if count > 2 else {1 - ed}
-    overlaps = []
-    for frame in frames:
+    band = max(_unsure_band(labels[frame], sureness[frame]) for frame in (tracking.ed, tracking.es))
+    return {
+        "disagreement": 100 * (1 - _worst_overlap(tracking, labels, grid)),
+        "unclear images": band * float(grid.spacing[0]),
+        "signal void": 100 * _dark_share(tracking, labels, grid),
+        **_from_slice_areas(tracking, labels, grid),
+    }
+
+
+def _worst_overlap(tracking: Tracking, labels: Tensor, grid: Grid) -> float:
+    """End-systole is the hardest frame. One in each of filling and ejection shows a tracker that loses its way."""
+    ed, es, count, overlaps = tracking.ed, tracking.es, len(labels), []
+    for frame in {(es + step * count // 5) % count for step in (-1, 0, 1)} - {ed} if count > 2 else {1 - ed}:
         wall = cut_mask(tracking.surfaces["myocardium"][frame], grid)
-        shared = slices_with(labels[frame] == MYOCARDIUM)[
-            1:-1
-        ]  # whether an end slice holds any wall is a close call
+        shared = slices_with(labels[frame] == MYOCARDIUM)[1:-1]  # the end slices are close calls
         overlaps.append(dice(MYOCARDIUM * wall[..., shared], labels[frame][..., shared])[MYOCARDIUM - 1])
+    return float(torch.stack(overlaps).nan_to_num().min())
+
+
+def _dark_share(tracking: Tracking, labels: Tensor, grid: Grid) -> float:
+    sax = tracking.views["sax"].stored_along(grid.axes)
+    image = blur(sax.resample(sax.images[[tracking.ed]], grid)[0], (1.5, 1.5, 0))  # bSSFP has thin black lines too
+    muscle = image[labels[tracking.ed] == MYOCARDIUM] - image.min()
+    return float((muscle < 0.25 * muscle.median()).float().mean())
+
+
+def _from_slice_areas(tracking: Tracking, labels: Tensor, grid: Grid) -> dict[str, float]:
+    ed, es, lv_ml = tracking.ed, tracking.es, tracking.function.all_curves["lv_ml"]
     # The cavity's area in mm^2 on each slice, from base to apex.
     slices = (torch.arange(grid.shape[2]) * (grid.normal @ tracking.base.normal)).argsort()
     areas = (labels[[ed, es]] == LV).sum(dim=(1, 2)).cpu()[:, slices] * grid.spacing[:2].prod()
@@ -118,15 +136,9 @@ def _against_segmenter(tracking: Tracking, segmented: Volume) -> dict[str, float
     # The base descends in systole, and its wall tapers. A first slice that shows neither may lie well below it.
     walls = (labels[es] == MYOCARDIUM).sum(dim=(0, 1)).cpu()[slices]
     suspicion = (areas[1, 0] > 0.85 * areas[1].max()) * (1 + 0.2 * (walls[0] > 0.95 * walls.max()))
-    sax, lv_ml = tracking.views["sax"].stored_along(grid.axes), tracking.function.all_curves["lv_ml"]
-    image = blur(sax.resample(sax.images[ed][None], grid)[0], (1.5, 1.5, 0))  # bSSFP draws thin black lines too
     apart = (lv_ml[es] / lv_ml[ed] - areas[1].sum() / areas[0].sum().clamp(min=1)).abs()
-    muscle = image[labels[ed] == MYOCARDIUM] - image.min()
     return {
-        "disagreement": 100 * (1 - float(torch.stack(overlaps).nan_to_num().min())),
         "ejection": 100 * float((apart - 0.5 / (full > 0).sum()).relu()),
-        "unclear images": max(_unsure_band(labels[t], sureness[t]) for t in (ed, es)) * float(grid.spacing[0]),
-        "signal void": 100 * float((muscle < 0.25 * muscle.median()).float().mean()),
         "uneven slices": max(contractions.diff(n=2).abs().tolist(), default=0.0),
         "missing base": 100 * float(suspicion * 2 * full.max() / tracking.wall.axes.length),
         "missing apex": 100 * float(areas[0, -1] / areas[0].max().clamp(min=1)),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import torch
+from isal import igzip, isal_zlib
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 from torch import Tensor
@@ -41,16 +41,16 @@ def nifti_files(folder: Path) -> dict[str, Path]:
 def _opened(path: Path) -> Iterator[nibabel.Nifti1Image]:
     """A file with only its header read. Whatever fails while it is open is reported as the file's fault."""
     try:
-        # `nibabel.load` would look for another file if the ending is in mixed case.
-        with nibabel.openers.ImageOpener(str(path)) as file:
+        # isal unzips faster than `nibabel.load`, which also trips over an ending in mixed case.
+        with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             is_second = nibabel.Nifti2Header.may_contain_header(file.read(nibabel.Nifti2Header.sizeof_hdr))
             file.seek(0)
-            image = (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(file.fobj)
+            image = (nibabel.Nifti2Image if is_second else nibabel.Nifti1Image).from_stream(file)
             check_shape(path, (math.prod(image.shape[3:]), *image.shape[:3]))
             yield image
     except InputError:
         raise
-    except (HeaderDataError, WrapStructError, OSError, EOFError, ValueError, TypeError, zlib.error) as error:
+    except (HeaderDataError, WrapStructError, OSError, EOFError, ValueError, TypeError, isal_zlib.error) as error:
         cause = str(error).splitlines()[0]
         raise InputError(
             f"{path} is truncated, damaged or not NIfTI ({cause}); convert or copy it again"
@@ -146,7 +146,9 @@ def save_study(study: Study, folder: str | Path, labels: bool, overwrite: bool) 
     with new_folder(folder, overwrite, own_files) as scratch:
         views = {}
         for view, cine in study.views.items():
-            write_volumes(cine.images, cine.grid, plain := replace(cine, header=None), scratch / f"{view}.nii.gz")
+            whole = cine.images.short()  # what a scanner gives, in half the bytes
+            images = whole if all(map(torch.equal, map(Tensor.float, whole), cine.images)) else cine.images
+            write_volumes(images, cine.grid, plain := replace(cine, header=None), scratch / f"{view}.nii.gz")
             frames = sorted(cine.labels) if labels else []
             if frames:
                 volumes = torch.zeros_like(cine.images, dtype=torch.uint8)
@@ -158,7 +160,7 @@ def save_study(study: Study, folder: str | Path, labels: bool, overwrite: bool) 
 
 
 def write_volumes(volumes: Tensor, grid: Grid, cine: Cine, path: Path) -> None:
-    """Write ([frame,] i, j, k) on a grid, with the cine's timing.
+    """Write ([frame,] i, j, k) on a grid as .nii.gz, with the cine's timing.
 
     If the cine came from a NIfTI file on that grid, they get that file's axes, sform and qform, even where those
     contradict each other. So they lie on it in every viewer, whichever of the two it believes.
@@ -173,7 +175,8 @@ def write_volumes(volumes: Tensor, grid: Grid, cine: Cine, path: Path) -> None:
         image.set_sform(affine, "scanner")
         image.header.set_xyzt_units("mm", "msec" if cine.cycle_ms else "unknown")
         image.header["pixdim"][4] = cine.cycle_ms / len(cine.images) if cine.cycle_ms else 1
-    nibabel.save(image, path)
+    with path.open("wb") as file, igzip.IGzipFile("", "wb", 1, file, mtime=0) as zipped:  # with no name or date
+        zipped.write(image.to_bytes())
 
 
 def read_saved_study(folder: Path) -> Study:

@@ -96,7 +96,12 @@ def most_likely(probabilities: Tensor) -> Tensor:
 
 def to_labels(probabilities: Tensor, grid: Grid, cine: Cine) -> Tensor:
     """Probabilities (4, i, j, k) on `grid` as labels on the cine's own voxels."""
-    return most_likely(sample(probabilities, grid, cine.points(), padding="zeros").movedim(-1, 0))
+    labels = torch.zeros(cine.grid.shape, dtype=torch.uint8, device=probabilities.device)
+    corners = grid.to_world(torch.tensor([[0, 0, 0], grid.shape]) - 0.5)
+    window, part = cine.grid.window_around(corners, float(cine.shifts.norm(dim=1).max()))
+    points = part.points(labels.device) + cine.shifts.to(labels.device)
+    labels[window] = most_likely(sample(probabilities, grid, points, padding="zeros").movedim(-1, 0))
+    return labels
 
 
 def keep_heart(probabilities: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cmrlab.errors import InputError, check_choice
 from cmrlab.geometry.filters import along, linear_weights, phase_differences
-from cmrlab.geometry.grid import Grid, interpolate, transform_points
+from cmrlab.geometry.grid import Grid, interpolate, transform_points, transform_vectors
 
 if TYPE_CHECKING:
     from cmrlab.simulation.motion import HeartMotion
@@ -129,9 +129,11 @@ class Cine:
 
         The slices are lined up on the way, and missing ones are interpolated from their neighbours.
         """
-        points = grid.points(volumes.device) - self.shifts.to(volumes)
-        in_plane = transform_points(self.grid.world_to_sampling, points)[..., 1:]
-        slices = interpolate(volumes.movedim(3, 0), in_plane.movedim(2, 0))
+        first = grid.subgrid((0, 0, 0), (*grid.shape[:2], 1)).points(volumes.device)[:, :, 0]
+        to_others = torch.arange(grid.shape[2])[:, None] * grid.voxel_to_world[:3, 2].float() - self.shifts
+        pixels = transform_points(self.grid.world_to_sampling, first)[..., 1:].contiguous()
+        offsets = transform_vectors(self.grid.world_to_sampling, to_others)[:, None, None, 1:].to(pixels)
+        slices = interpolate(volumes.movedim(3, 0), pixels + offsets)
         return self.fill_gaps(slices.permute(3, 1, 2, 0))
 
     def fill_gaps(self, volumes: Tensor) -> Tensor:

@@ -111,6 +111,17 @@ class Grid:
         shape = (((high - low) * self.spacing + 2 * margin_mm) / torch.as_tensor(spacing)).ceil() + 1
         return Grid.centred(self.to_world((low + high) / 2), shape.long().tolist(), spacing, self.axes)
 
+    def window_around(self, points: Tensor, margin_mm: float) -> tuple[tuple[slice, slice], Grid]:
+        """The part of every slice that covers world points (n, 3), as indices (i, j) and as a grid of its own."""
+        voxels, margin = self.to_voxel(points)[:, :2].cpu(), margin_mm / self.spacing[:2] + 1
+        last = torch.tensor(self.shape[:2]) - 1
+        (i0, j0), (i1, j1) = (
+            end.long().clamp(min=0).minimum(last).tolist()
+            for end in (voxels.amin(0) - margin, voxels.amax(0) + margin)
+        )
+        part = self.subgrid((i0, j0, 0), (i1 + 1 - i0, j1 + 1 - j0, self.shape[2]))
+        return (slice(i0, i1 + 1), slice(j0, j1 + 1)), part
+
     def __repr__(self) -> str:
         shape = " x ".join(map(str, self.shape))
         spacing = " x ".join(f"{value:.3g}" for value in self.spacing.tolist())
@@ -150,3 +161,18 @@ def sample(volumes: Tensor, grid: Grid, points: Tensor, mode: str = "bilinear", 
     if grid.shape[2] == 1:
         volumes, coordinates = volumes[..., 0], coordinates[..., 1:]
     return interpolate(volumes, coordinates, mode, padding)
+
+
+def sample_slices(stacks: Tensor, grid: Grid, points: Tensor) -> Tensor:
+    """`sample` for stacks (batch, channel, k, i, j) at points (batch, n, 3), as (batch, channel, n).
+
+    On a CPU, torch reads images much faster than volumes. So the slices are laid end to end as one tall image,
+    which is read in the two slices about each point.
+    """
+    rows, columns, slices = grid.shape
+    i, j, k = (own.clamp(0, size - 1.001) for own, size in zip(grid.to_voxel(points).unbind(dim=-1), grid.shape))
+    below = k.detach().floor()
+    coordinates = torch.stack([(2 * j + 1) / columns, (2 * (i + below * rows) + 1) / (slices * rows)], dim=-1) - 1
+    both = coordinates[:, None] + points.new_tensor([[0, 0], [0, 2 / slices]])[:, None]
+    lower, upper = interpolate(stacks.flatten(2, 3), both).movedim(-1, 1).unbind(dim=2)
+    return lower.lerp(upper, (k - below)[:, None])

@@ -49,8 +49,10 @@ class Mesh:
 
     def volume_ml(self) -> Tensor:
         """The enclosed volume, per frame if the mesh moves: a third of the sum of x . n dA."""
-        centred = self.vertices - self.vertices.mean(dim=-2, keepdim=True)  # keeps float32 accurate
-        return (centred.index_select(-2, self.faces[:, 0]) * self.area_vectors()).sum(dim=(-1, -2)) / 3000
+        if self.vertices.ndim == 3:  # one frame at a time fits in the processor's cache
+            return torch.stack([self[frame].volume_ml() for frame in range(len(self.vertices))])
+        centred = self.vertices - self.vertices.mean(dim=0)  # keeps float32 accurate
+        return (centred.index_select(0, self.faces[:, 0]) * self.area_vectors()).sum() / 3000
 
     def normals(self) -> Tensor:
         """([frame,] vertex, 3): outward unit normals, averaged over the faces by area."""

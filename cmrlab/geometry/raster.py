@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from cmrlab.geometry.grid import Grid
+from cmrlab.geometry.grid import Grid, transform_vectors
 from cmrlab.geometry.mesh import Mesh
 
 
@@ -44,17 +44,24 @@ def cut_mask(mesh: Mesh, grid: Grid, shifts: Tensor | None = None) -> Tensor:
     `shifts` (k, 3) displace the slices in the world, as a cine's do.
     """
     columns, rows, slices = grid.shape
-    up = mesh.vertices.new_tensor([0, 0, 1])
-    crossings = torch.zeros(columns + 1, rows, slices, dtype=torch.long, device=up.device)
-    for k in range(slices):
-        voxels = grid.to_voxel(mesh.vertices if shifts is None else mesh.vertices - shifts[k].to(up))
-        start, end = Mesh(voxels, mesh.faces).cut(k * up, up).unbind(dim=1)
+    voxels, up = grid.to_voxel(mesh.vertices), mesh.vertices.new_tensor([0, 0, 1])
+    offsets = transform_vectors(grid.world_to_voxel, torch.zeros(slices, 3) if shifts is None else shifts).to(up)
+    lowest, highest = voxels[:, 2][mesh.faces.T].aminmax(dim=0)
+    inside = torch.zeros(grid.shape, dtype=torch.bool, device=up.device)
+    for k, offset in enumerate(offsets):
+        origin = k * up + offset
+        crossed = mesh.faces[(lowest <= origin[2]) & (highest > origin[2])]
+        if len(crossed) == 0:
+            continue
+        start, end = (Mesh(voxels, crossed).cut(origin, up) - offset).unbind(dim=1)
         row_numbers = torch.arange(rows).to(up)
         segment, row = ((start[:, 1:2] > row_numbers) != (end[:, 1:2] > row_numbers)).nonzero().T
         start, end = start[segment], end[segment]
         column = torch.lerp(start[:, 0], end[:, 0], (row - start[:, 1]) / (end[:, 1] - start[:, 1]))
-        crossings[..., k].index_put_((column.ceil().clamp(0, columns).long(), row), torch.ones_like(row), True)
-    return crossings.cumsum(dim=0)[:-1] % 2 == 1
+        crossings = torch.zeros(columns + 1, rows, dtype=torch.uint8, device=up.device)
+        crossings.index_put_((column.ceil().clamp(0, columns).long(), row), crossings.new_ones(()), True)
+        inside[..., k] = crossings.cumsum(dim=0, dtype=torch.uint8)[:-1] & 1
+    return inside
 
 
 def outline(mask: Tensor) -> Tensor:

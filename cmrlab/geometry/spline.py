@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cmrlab.geometry.filters import along
 from cmrlab.geometry.grid import Grid
 
 
@@ -32,10 +31,14 @@ def spline_matrices(controls: Grid, grid: Grid) -> list[Tensor]:
 
 
 def read_on_grid(coefficients: Tensor, matrices: list[Tensor]) -> Tensor:
-    """Apply `spline_matrices` to coefficients (i, j, k, ...)."""
-    for axis in (2, 1, 0):
-        coefficients = along(matrices[axis], coefficients, axis)
-    return coefficients
+    """Apply `spline_matrices` to coefficients (i, j, k, ...).
+
+    Each product takes the last axis and puts it first. That is one large product, and not many small ones.
+    """
+    values = coefficients.flatten(0, 2).flatten(1).T
+    for matrix in reversed(matrices):
+        values = matrix.to(values) @ values.reshape(-1, matrix.shape[1]).T
+    return values.reshape(*map(len, matrices), *coefficients.shape[3:])
 
 
 class PointReader:

@@ -17,7 +17,7 @@ from cmrlab.tracking.inputs import box_for
 from cmrlab.tracking.learned import load_network
 from cmrlab.tracking.registration import read_stack
 from cmrlab.tracking.scene import scene_images
-from cmrlab.tracking.track import Weights, sort_weights
+from cmrlab.tracking.track import Weights, in_standard_order, sort_weights
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,9 +69,9 @@ def attention(study: Study, frame: int | None = None, weights: Weights = None) -
     frame = None if frame is None else check_frame(frame, len(sax.images))
     segmenter, own = sort_weights(weights, "vit-vnet")
     network = cast(ViTVNet, load_network("vit-vnet", own, sax.images.device))
-    heart = find_start(study.views, "ed", study.ed, segmenter)
+    heart = find_start(in_standard_order(study, sax.images.device), "ed", study.ed, segmenter)
     frame = int(heart.cavity_ml.argmin()) if frame is None else frame
     stack, grid = read_stack(scene_images(heart, "sax", [heart.ed, frame]), max(box_for(heart)[:2]))
     maps, patch = network.attention(*stack.split(1)), torch.tensor(network.patch)
     patches = grid.subgrid((patch - 1) / 2, maps.shape[2:5], patch).moved(heart.world_to_scene.inverse())
-    return Attention(maps, patches, heart.views["sax"], frame)
+    return Attention(maps, patches, heart.views["sax"].stored_along(sax.grid.axes), frame)

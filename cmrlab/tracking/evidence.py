@@ -11,7 +11,7 @@ from cmrlab.data.study import LV, MYOCARDIUM
 from cmrlab.geometry.distance import signed_distance
 from cmrlab.geometry.field import determinant
 from cmrlab.geometry.filters import blur
-from cmrlab.geometry.grid import Grid, sample
+from cmrlab.geometry.grid import Grid, sample, sample_slices
 from cmrlab.tracking.heart import Heart
 from cmrlab.tracking.model import TimeModes, combine
 from cmrlab.tracking.shape import close_ends, regions
@@ -81,9 +81,10 @@ class ShortAxis:
         self.at_ed, self.grid = describe(heart.ed)
         moving = [frame for frame in range(len(sax.images)) if frame != heart.ed]
         self.curves = modes(sax.phases[moving])
-        self.volumes = image.new_empty(len(moving), *self.grid.shape, 4).movedim(4, 1)  # channels side by side
-        for volume, frame in zip(self.volumes, moving):
-            volume[:] = describe(frame)[0]
+        i, j, k = self.grid.shape
+        self.stacks = image.new_empty(len(moving), k, i, j, 4).movedim(4, 1)  # channels side by side
+        for stack, frame in zip(self.stacks, moving):
+            stack[:] = describe(frame)[0].movedim(3, 1)
 
         cavity, left, right, _ = self.at_ed
         inside = (left < 0) | (right < 0)
@@ -112,7 +113,7 @@ class ShortAxis:
 
         frames = frames_in_turn(len(self.curves), step)
         moved = points + combine(self.curves[frames], values)
-        distances, brightness = sample(self.volumes[frames], self.grid, moved).mT.split(3, dim=1)
+        distances, brightness = sample_slices(self.stacks[frames], self.grid, moved).split(3, dim=1)
         ed_distances, ed_brightness = sample(self.at_ed, self.grid, points).T.split(3)
 
         # atan(d / width) stands for the region's probability, with an edge that sharpens as the fit goes on.

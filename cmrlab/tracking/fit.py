@@ -10,7 +10,6 @@ from torch import Tensor
 from tqdm.auto import trange
 
 from cmrlab.geometry.field import MotionField
-from cmrlab.geometry.spline import PointReader
 from cmrlab.tracking.evidence import LongAxis, ShortAxis, Tissue
 from cmrlab.tracking.heart import Heart
 from cmrlab.tracking.model import SplineMotion, TimeModes
@@ -52,8 +51,8 @@ def fit_motion(heart: Heart, seed: int = 0) -> MotionField:
     generator, point_sets = torch.Generator().manual_seed(seed), []
     for _ in range(POINT_SETS):
         points = [view.draw(generator) for view in views]
-        read_slopes = PointReader(motion.fine, tissue.draw(generator), slopes=True)
-        point_sets.append((points, PointReader(motion.fine, torch.cat(points)), read_slopes))
+        read_slopes = motion.reader(tissue.draw(generator), slopes=True)
+        point_sets.append((points, motion.reader(torch.cat(points)), read_slopes))
 
     # The evidence is a mean over the frames that move, so the bending is too.
     stiffness = solids.new_tensor(priors.bending) * float(tissue.curves[:, 0].square().mean())

@@ -143,7 +143,7 @@ def _cavity_curve(probabilities: Tensor, grid: Grid) -> Tensor:
 
 
 def _blank_frames(cine: Cine) -> list[int]:
-    darkest, brightest = cine.images.flatten(1).aminmax(dim=1)
+    darkest, brightest = cine.images[:, ::4, ::4].flatten(1).aminmax(dim=1)
     return (darkest == brightest).nonzero()[:, 0].tolist()
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from cmrlab.geometry.field import MotionField
 from cmrlab.geometry.grid import Grid
-from cmrlab.geometry.spline import read_on_grid, spline_matrices
+from cmrlab.geometry.spline import PointReader, read_on_grid, spline_matrices
 
 HARMONICS = 5
 HARMONIC_SIZE = 0.5  # of the first harmonic, beside the volume curve's 1; the h-th is 1/h of that
@@ -60,28 +61,32 @@ class SplineMotion:
     """Cubic B-splines at three scales, added up, with coefficients (i, j, k, mode, 3) in world mm.
 
     The finest could do alone, but a gradient step on a coarser one moves a whole region together, so
-    the fit gets there in far fewer steps. Only the first mode has the finest scale.
+    the fit gets there in far fewer steps. Only the first mode has the finest scale, so the sum comes in two
+    parts: that mode on the fine grid, and any others on the medium one. `grids` has the grid of each part.
     """
 
     def __init__(self, stack: Grid, points: Tensor, modes: int) -> None:
         coarse, medium, fine = (stack.box_around(points, 1.5 * mm, mm) for mm in KNOTS_MM.values())
-        self.medium, self.fine = medium, fine
+        self.grids = [fine, medium] if modes > 1 else [fine]
         self.output = stack.box_around(points, 8, FIELD_SPACING_MM)
         self._to_medium, self._to_fine = spline_matrices(coarse, medium), spline_matrices(medium, fine)
         self.parameters = [
             torch.zeros(*grid.shape, count, 3, device=points.device, requires_grad=True)
             for grid, count in ((coarse, modes), (medium, modes), (fine, 1))
         ]
-        self._bending = {grid: _bending_matrices(grid) for grid in (medium, fine)}
+        self._bending = {grid: _bending_matrices(grid) for grid in self.grids}
 
-    def coefficients(self) -> tuple[Tensor, Tensor]:
-        """The whole spline's coefficients on the fine grid, and the bending energy of its i, j and k parts."""
+    def coefficients(self) -> tuple[list[Tensor], Tensor]:
+        """Each part's coefficients, and the bending energy of the motion along i, j and k."""
         coarse, medium, fine = self.parameters
         broad = medium + read_on_grid(coarse, self._to_medium)
-        first = fine + read_on_grid(broad[..., :1, :], self._to_fine)
-        others = broad[..., 1:, :]
-        bending = self._energy(first, self.fine) + self._energy(others, self.medium)
-        return torch.cat([first, read_on_grid(others, self._to_fine)], dim=-2), bending
+        parts = [fine + read_on_grid(broad[..., :1, :], self._to_fine), broad[..., 1:, :]][: len(self.grids)]
+        return parts, torch.stack(list(map(self._energy, parts, self.grids))).sum(dim=0)
+
+    def reader(self, points: Tensor, slopes: bool = False) -> Callable[[list[Tensor]], Tensor]:
+        """A `PointReader` for all parts, which gives (n, mode, 3), or slopes (n, axis, mode, 3)."""
+        readers = [PointReader(grid, points, slopes) for grid in self.grids]
+        return lambda parts: torch.cat([read(part) for read, part in zip(readers, parts)], dim=-2)
 
     def _energy(self, coefficients: Tensor, grid: Grid) -> Tensor:
         bases, stiffness = self._bending[grid]
@@ -91,8 +96,12 @@ class SplineMotion:
     @torch.no_grad()
     def field(self, curves: Tensor) -> MotionField:
         """The dense field at the frames whose modes have the values `curves` (frame, mode)."""
-        values = read_on_grid(self.coefficients()[0], spline_matrices(self.fine, self.output))
-        return MotionField(torch.tensordot(curves.to(values), values.movedim((3, 4), (0, 1)), dims=1), self.output)
+        modes = [
+            read_on_grid(mode, spline_matrices(grid, self.output)).movedim(3, 0)
+            for part, grid in zip(self.coefficients()[0], self.grids)
+            for mode in part.unbind(dim=3)
+        ]
+        return MotionField(torch.tensordot(curves.to(modes[0]), torch.stack(modes), dims=1), self.output)
 
 
 def _bending_matrices(grid: Grid) -> tuple[list[Tensor], Tensor]:

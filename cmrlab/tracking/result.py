@@ -130,9 +130,11 @@ class Tracking:
         grid = self.scan_grid if view is None else view.grid
         shifts = (self.views["sax"] if view is None else self.lined_up(view)).shifts
         labels = torch.zeros(grid.shape, dtype=torch.uint8, device=self.vertices.device)
+        points = torch.cat([mesh.vertices[frame] for mesh in self.surfaces.values()])
+        window, part = grid.window_around(points, float(shifts.norm(dim=1).max()))
         for name, label in {"rv": RV, "lv": LV, "myocardium": MYOCARDIUM}.items():
             if name in self.surfaces:
-                labels[cut_mask(self.surfaces[name][frame], grid, shifts)] = label
+                labels[window].masked_fill_(cut_mask(self.surfaces[name][frame], part, shifts), label)
         return labels
 
     def lined_up(self, view: Cine) -> Cine:

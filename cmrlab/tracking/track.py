@@ -13,7 +13,7 @@ import torch
 from cmrlab import __version__
 from cmrlab.data.alignment import RULES
 from cmrlab.data.preprocessing import Volume
-from cmrlab.data.study import Study, check_frame
+from cmrlab.data.study import Cine, Study, check_frame
 from cmrlab.errors import InputError, check_choice
 from cmrlab.files import checksum
 from cmrlab.geometry.field import MotionField
@@ -73,7 +73,7 @@ def track(
     ed = study.ed if ed is None else check_frame(ed, len(sax.images), "ed")
 
     device = usable_device(device or sax.images.device)
-    views = {name: cine.to(device).stored_along(STANDARD_AXES) for name, cine in study.views.items()}
+    views = in_standard_order(study, device)
     segmenter_weights, own_weights = sort_weights(weights, method)
     tracker = TRACKERS.get(method) or partial(network_motion, network=load_network(method, own_weights, device))
     heart = find_start(views, labels, ed, segmenter_weights, align)
@@ -101,6 +101,10 @@ def track(
     elif method != "none":
         tracking.es = int(tracking.surfaces["lv"].volume_ml().argmin())
     return tracking
+
+
+def in_standard_order(study: Study, device: torch.device) -> dict[str, Cine]:
+    return {name: cine.to(device).stored_along(STANDARD_AXES) for name, cine in study.views.items()}
 
 
 def usable_device(device: torch.device | str) -> torch.device:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from cmrlab import Grid, InputError
 from cmrlab.geometry.distance import REACH_MM, signed_distance
 from cmrlab.geometry.filters import blur, cyclic_weights, linear_weights
-from cmrlab.geometry.grid import sample, transform_vectors
+from cmrlab.geometry.grid import sample, sample_slices, transform_vectors
 from tests.helpers import oblique_grid, points_inside
 
 shapes = st.tuples(st.integers(2, 9), st.integers(2, 9), st.integers(1, 9))
@@ -90,3 +90,19 @@ def test_signed_distance_agrees_with_scipy(seed):
         inside, outside = (ndimage.distance_transform_edt(m[..., k], sampling=(1.2, 1.9)) for m in (mask, ~mask))
         expected = (np.minimum(inside + outside, REACH_MM) - 0.6) * np.where(mask[..., k], -1, 1)
         np.testing.assert_allclose(found[..., k], expected, atol=0.02)
+
+
+def test_reading_slice_by_slice_gives_the_same_values_and_gradients(grid):
+    volumes, points = torch.rand(2, 3, *grid.shape), points_inside(grid, 400, margin=-2).reshape(2, 200, 3)
+    volumes, points = volumes.double(), points.double().requires_grad_()  # or rounding could cross a kink
+    found, expected = sample_slices(volumes.movedim(4, 2), grid, points), sample(volumes, grid, points).mT
+    torch.testing.assert_close(found, expected, atol=3e-3, rtol=0)
+    gradients = [torch.autograd.grad(values.square().sum(), points)[0] for values in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-2, rtol=0)
+
+
+def test_a_window_covers_its_points_and_keeps_its_voxels_in_place(grid):
+    points = grid.to_world(torch.tensor([[8.2, 5.7, 3], [12.9, 30, -4]]))
+    window, part = grid.window_around(points, margin_mm=3.4)
+    assert window == (slice(5, 16), slice(3, 18))
+    torch.testing.assert_close(part.points(), grid.points()[window])

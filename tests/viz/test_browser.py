@@ -99,7 +99,7 @@ def test_a_figures_slider_changes_its_picture_and_its_label(page):
 @pytest.mark.parametrize("which", [1, 2], ids=["own player", "pyvista"])
 def test_the_playback_lessons_own_widgets_scrub(page, which):
     box = page.locator(".widget-vbox", has=page.locator(".noUi-base")).nth(which)
-    scene = box.locator("canvas, .widget-stack").first
+    scene = box.locator("canvas, img.widget-image").first
     wait_for(lambda: picture(scene).std() > 20)
     assert_changes(scene, box.locator(".noUi-base").click)
 
