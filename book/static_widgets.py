@@ -42,4 +42,4 @@ def static_bundle(box: ipywidgets.Box) -> dict[str, str]:
     return {"text/html": f'<div style="display:flex;gap:4px">{"".join(cells)}</div>'}
 
 
-get_ipython().display_formatter.mimebundle_formatter.for_type(ipywidgets.Box, static_bundle)  # type: ignore[union-attr]
+get_ipython().display_formatter.mimebundle_formatter.for_type(ipywidgets.Box, static_bundle)

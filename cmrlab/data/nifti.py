@@ -13,7 +13,8 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import torch
-from isal import igzip, isal_zlib
+from isal import igzip
+from isal.igzip_lib import IsalError
 from nibabel.spatialimages import HeaderDataError
 from nibabel.wrapstruct import WrapStructError
 from torch import Tensor
@@ -50,7 +51,7 @@ def _opened(path: Path) -> Iterator[nibabel.Nifti1Image]:
             yield image
     except InputError:
         raise
-    except (HeaderDataError, WrapStructError, OSError, EOFError, ValueError, TypeError, isal_zlib.error) as error:
+    except (HeaderDataError, WrapStructError, OSError, EOFError, ValueError, TypeError, IsalError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(
             f"{path} is truncated, damaged or not NIfTI ({cause}); convert or copy it again"

@@ -164,14 +164,14 @@ def sample(volumes: Tensor, grid: Grid, points: Tensor, mode: str = "bilinear", 
 
 
 def sample_slices(stacks: Tensor, grid: Grid, points: Tensor) -> Tensor:
-    """`sample` for stacks (batch, channel, k, i, j) at points (batch, n, 3), as (batch, channel, n).
+    """`sample` for stacks (batch, channel, k, i, j) of k > 1 at points (batch, n, 3): (batch, channel, n).
 
     On a CPU, torch reads images much faster than volumes. So the slices are laid end to end as one tall image,
     which is read in the two slices about each point.
     """
     rows, columns, slices = grid.shape
-    i, j, k = (own.clamp(0, size - 1.001) for own, size in zip(grid.to_voxel(points).unbind(dim=-1), grid.shape))
-    below = k.detach().floor()
+    i, j, k = (own.clamp(0, size - 1) for own, size in zip(grid.to_voxel(points).unbind(dim=-1), grid.shape))
+    below = k.detach().floor().clamp(max=slices - 2)
     coordinates = torch.stack([(2 * j + 1) / columns, (2 * (i + below * rows) + 1) / (slices * rows)], dim=-1) - 1
     both = coordinates[:, None] + points.new_tensor([[0, 0], [0, 2 / slices]])[:, None]
     lower, upper = interpolate(stacks.flatten(2, 3), both).movedim(-1, 1).unbind(dim=2)

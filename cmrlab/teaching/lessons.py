@@ -14,7 +14,7 @@ def shipped_lessons() -> list[Path]:
 
 
 def copy_lessons(folder: str | Path) -> list[Path]:
-    """Copy the lessons that `folder` lacks, and return the copies. One that is there may hold work, so it stays."""
+    """Copy the lessons that `folder` lacks, and return the copies. Any other may hold work, so it stays."""
     folder = Path(folder).expanduser()
     if folder.is_file():
         raise InputError(f"{folder} is a file; give a folder for the lessons")

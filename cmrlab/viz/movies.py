@@ -60,6 +60,7 @@ def render(tracking: Tracking, path: Path, colour: str | None, frame: int | None
             label, colour_map, *limits = SCALES[colour]
             meshes["myocardium"][label] = values[tracking.ed].copy()
             bar = {
+                "title": f"{label}\n",  # or it touches the numbers
                 "fmt": "%.0f",
                 "position_x": 0.2,
                 "vertical": False,

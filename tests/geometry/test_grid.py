@@ -94,11 +94,11 @@ def test_signed_distance_agrees_with_scipy(seed):
 
 def test_reading_slice_by_slice_gives_the_same_values_and_gradients(grid):
     volumes, points = torch.rand(2, 3, *grid.shape), points_inside(grid, 400, margin=-2).reshape(2, 200, 3)
-    volumes, points = volumes.double(), points.double().requires_grad_()  # or rounding could cross a kink
+    points.requires_grad_()
     found, expected = sample_slices(volumes.movedim(4, 2), grid, points), sample(volumes, grid, points).mT
-    torch.testing.assert_close(found, expected, atol=3e-3, rtol=0)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     gradients = [torch.autograd.grad(values.square().sum(), points)[0] for values in (found, expected)]
-    torch.testing.assert_close(*gradients, atol=1e-2, rtol=0)
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
 def test_a_window_covers_its_points_and_keeps_its_voxels_in_place(grid):
