@@ -28,7 +28,10 @@ you are on the right track. The marks come from hidden tests, on other inputs, a
 
 The grader runs your notebook from top to bottom, with a time limit, but passes over everything under \
 `if ready():`. Put your own pictures and slow experiments there, and nothing that your answers need. Before you \
-hand in the `.ipynb` file, restart the kernel and run all cells."""
+hand in the `.ipynb` file, restart the kernel and run all cells.
+
+On Colab, install cmrlab as for the lessons and upload the hand-out's zip file too. Then run `!unzip -n '*.zip'` \
+and `%cd {name}` in a new first cell. The grader passes over those."""
 SET_UP = """\
 from cmrlab.teaching import checker as grader
 
@@ -118,7 +121,10 @@ def _write_folder(
     quoted = [json.dumps(text, ensure_ascii=False) for text in (student, stamp(assignment, secret, student))]
     set_up = SET_UP.format(student=quoted[0], stamp=quoted[1])
     notebook, after_title = copy.deepcopy(notebook), int(notebook.cells[0].cell_type == "markdown")
-    notebook.cells[after_title:after_title] = [v4.new_markdown_cell(INSTRUCTIONS), v4.new_code_cell(set_up)]
+    notebook.cells[after_title:after_title] = [
+        v4.new_markdown_cell(INSTRUCTIONS.format(name=assignment.name)),
+        v4.new_code_cell(set_up),
+    ]
     for number, cell in enumerate(notebook.cells):
         cell["id"] = f"cell-{number}"
     notebook.nbformat_minor = 5  # the first with ids

@@ -43,7 +43,7 @@ def _key(disease: str, scan: Study, truth: Any) -> dict[str, Any]:
     tracking = track(scan, "none")
     tracking.es, wall = truth.es, tracking.wall
     function = Function(tracking, truth)
-    summary, segments = function.summary(), function.segments()
+    summary = function.summary()
 
     around, along = wall.axes.directions(wall.normals)[:, 1:].unbind(dim=1)
     sides = [
@@ -52,18 +52,17 @@ def _key(disease: str, scan: Study, truth: Any) -> dict[str, Any]:
     ]
     areas = torch.linalg.cross(*sides).norm(dim=1)  # of squares that were 1 mm^2 at ED
 
-    # How much the disease shows in each of segments 1 to 16. Those in the upper half are right answers,
-    # and for a scar the upper two thirds, since one on a border weakens both sides.
+    # How much the disease shows in each segment, and how far up that range a right answer must lie.
     signs = {
-        "infarct": wall.by_segment(truth.scar(wall.middles)),
-        "hypertrophic": segments["thickness"],
-        "dyssynchrony": segments["time_to_peak"],
+        "infarct": (wall.by_segment(truth.scar(wall.middles)), 1 / 3),
+        "hypertrophic": (function.segments()["thickness"], 1 / 2),
+        "dyssynchrony": (wall.by_segment(-wall.normals @ wall.axes.to_septum), 3 / 4),  # the lateral wall is late
     }
-    sign = signs.get(disease, torch.zeros(17))[:16]
-    worst = (sign > sign.min().lerp(sign.max(), 1 / 3 if disease == "infarct" else 0.5)).nonzero()[:, 0] + 1
+    sign, share = signs.get(disease, (torch.zeros(17), 0))
+    worst = (sign[:16] > sign[:16].min().lerp(sign[:16].max(), share)).nonzero()[:, 0] + 1
     return {
         "disease": disease,
         "segments": worst.tolist() or [0],
         "area_strain_percent": 100 * float(wall.overall(areas) - 1),
-        **{name: summary[name] for name in ("edv_ml", "ef_percent", "gcs_percent", "time_to_peak_sd_ms")},
+        **{name: summary[name] for name in ("edv_ml", "ef_percent", "gcs_percent", "gls_percent")},
     }

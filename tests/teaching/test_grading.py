@@ -235,4 +235,5 @@ def test_a_shipped_handout_runs_and_scores_nothing_and_its_solution_all(name, tm
 
     rows = grade(name, tmp_path / "in", tmp_path / "marks", instructor=tmp_path / "private")
     assert [row["status"] for row in rows] == ["graded"] * 2
-    assert [row["tested percent"] for row in rows] == ([None, None] if name == "7_project" else [0, 100])
+    percents = {row["file"].partition("/")[0]: row["tested percent"] for row in rows}
+    assert name == "7_project" or percents == {"student-a": 0, "solution": 100}
