@@ -10,6 +10,7 @@ copyright = "the cmrlab authors"
 extensions = ["myst_nb", "sphinx.ext.autodoc"]
 html_theme, html_math_renderer = "furo", "mathml"
 exclude_patterns = ["README.md"]  # the index includes it
+html_static_path, html_css_files = ["book.css"], ["book.css"]
 html_copy_source = html_show_sourcelink = False
 myst_enable_extensions, myst_heading_anchors = ["dollarmath"], 3
 nb_execution_mode, nb_merge_streams = "off", True
