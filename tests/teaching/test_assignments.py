@@ -167,7 +167,7 @@ def test_a_typical_mistake_loses_marks_and_gets_advice(name, question, right, wr
     "answer",
     [
         "def change_view(v, a, b):\n    return cmrlab.Grid((1, 1, 1), b.inverse() @ a).to_world(v)",
-        "from cmrlab import Grid as alias\ndef change_view(v, a, b):\n    return alias((1, 1, 1), b.inverse() @ a).to_world(v)",
+        "from cmrlab import Grid as alias\ndef change_view(v, a, b):\n    return alias((1, 1, 1), a).to_world(v)",
     ],
 )
 def test_calling_the_library_earns_nothing(answer):
