@@ -48,6 +48,7 @@ benchmarks: .venv/dev.installed
 	$(BIN)/python -m benchmarks.realism
 	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.sizes
 	$(BIN)/python -m benchmarks.lessons
 	$(BIN)/python -m benchmarks.networks
 

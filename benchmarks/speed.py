@@ -1,4 +1,4 @@
-"""Seconds for a whole real cycle, beside demons in the same run; and for everything else that users wait on."""
+"""Seconds for a whole real cycle, beside demons in the same run; and for phantoms, start-up and a cohort."""
 
 import subprocess
 import sys
@@ -16,7 +16,6 @@ from cmrlab.data.study import Study
 from cmrlab.simulation.anatomy import KINDS
 from cmrlab.tracking.baselines import demons_pair, register_frames
 from cmrlab.tracking.learned import NETWORKS
-from cmrlab.tracking.result import Tracking
 from cmrlab.workflows.report import report_html
 from cmrlab.workflows.tables import Table
 
@@ -31,11 +30,6 @@ def scan_to_meshes(study: Study, method: str = "fit") -> object:
     return cmrlab.track(study, method).surfaces
 
 
-def export_afresh(tracking: Tracking) -> None:
-    with TemporaryDirectory() as folder:
-        replace(tracking).export(folder)
-
-
 def time_scan(path: Path) -> dict[str, float]:
     study = cmrlab.load(path)
     tracking = cmrlab.track(study)
@@ -45,16 +39,12 @@ def time_scan(path: Path) -> dict[str, float]:
     theirs = seconds(partial(register_frames, crop, tracking.ed, demons_pair), repeats=1)
     networks = {method: seconds(partial(scan_to_meshes, study, method)) for method in NETWORKS}
     return {
-        "load": seconds(partial(cmrlab.load, path)),
-        "track": ours,
+        "fit": ours,
         "demons": theirs,
         "Ratio": theirs / ours,
         **networks,
         "Ratio, slower registration network": theirs / max(networks["voxelmorph"], networks["vit-vnet"]),
         "analysis and report": seconds(lambda: report_html(replace(tracking))),  # a copy has nothing cached
-        "export": seconds(partial(export_afresh, tracking)),
-        "show": seconds(tracking.show),
-        "play": seconds(tracking.play),
     }
 
 
@@ -70,14 +60,15 @@ def main() -> None:
 
     making = [seconds(partial(cmrlab.phantom, kind, seed), repeats=1) for kind in KINDS for seed in range(4)]
     print(f"\nMaking a phantom: median {median(making):.2f} s, slowest of {len(making)} {max(making):.2f} s")
-    for command in (["--help"], ["info", str(scans[0])], ["demo"]):
+    for command in (["--help"], ["demo"]):
         run = partial(subprocess.check_output, [sys.executable, "-m", "cmrlab", *command])
         print(f"cmrlab {command[0]}: {seconds(run):.2f} s")
     patients = sorted((data / "acdc" / "training").glob("patient*"))
-    for name, paths in {"one scan": scans[:1], "20 ACDC patients": patients[4::5]}.items():
-        with TemporaryDirectory() as folder:
-            run = partial(subprocess.check_output, [sys.executable, "-m", "cmrlab", "track", *paths, "-o", folder])
-            print(f"cmrlab track, {name}: {seconds(run, 1):.1f} s, and {seconds(run, 1):.1f} s to resume")
+    with TemporaryDirectory() as folder:
+        run = partial(
+            subprocess.check_output, [sys.executable, "-m", "cmrlab", "track", *patients[4::5], "-o", folder]
+        )
+        print(f"cmrlab track, 20 ACDC patients: {seconds(run, 1):.1f} s")
 
 
 if __name__ == "__main__":

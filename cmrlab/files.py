@@ -1,13 +1,15 @@
-"""Saved results: folders that are written all or nothing, and carry their format's version."""
+"""Files: folders that are written all or nothing and carry their format's version, and tables."""
 
 from __future__ import annotations
 
 import csv
 import hashlib
+import io
+import itertools
 import json
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -78,6 +80,21 @@ def files_in(path: Path) -> list[Path]:
     """A file, or all files below a folder but those that the system adds."""
     found = [path, *sorted(path.rglob("[!.]*"))]
     return [file for file in found if file.is_file() and file.name != "Thumbs.db"]
+
+
+def read_csv(path: Path, is_header: Callable[[list[str]], bool]) -> list[list[str]]:
+    """The header and the rows below it, or nothing without one. Commas, semicolons or tabs part the cells."""
+    try:
+        lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+        for (start, line), delimiter in itertools.product(enumerate(lines), ",;\t"):
+            if is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))):
+                rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+                return [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    except (OSError, csv.Error) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+    return []
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

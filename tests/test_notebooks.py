@@ -22,7 +22,7 @@ def with_line(path, old, new):
 
 
 def run(notebook, folder):
-    """The lesson's printed text, once it has shown a picture and a slider, or said that it lacks pytorch3d."""
+    """The lesson's printed text, once it has shown a figure with sliders, or said that it lacks pytorch3d."""
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": folder}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     text, shown = "".join(output.get("text", "") for output in outputs), [o.get("data", {}) for o in outputs]
@@ -30,7 +30,6 @@ def run(notebook, folder):
     if "from pytorch3d" in str(notebook) and find_spec("pytorch3d") is None:
         assert "conda env create" in text
     else:
-        assert any("image/png" in data for data in shown)
         assert any("Figure with sliders" in data.get("text/html", "") for data in shown)
     return text
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import re
 import unicodedata
 from collections import Counter
@@ -11,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from cmrlab.errors import InputError
+from cmrlab.files import read_csv
 
 # Headers without their case and punctuation. Of several, the first in each list counts.
 ID_HEADERS = ("id", "studentid", "idnumber", "studentnumber", "username")
@@ -20,14 +19,8 @@ NAME_HEADERS = ("name", "fullname", "studentname", "student")
 def read_roster(path: str | Path) -> dict[str, str]:
     """Each student's id, with their name if the file has one. Lines above the header are passed over."""
     path = Path(path).expanduser()
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        tables = [_from_header(text, delimiter) for delimiter in ",;\t"]
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except (OSError, csv.Error) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
-    rows = next(filter(None, tables), None)
+    header, *lines = read_csv(path, lambda cells: bool({*_squashed(cells)} & {*ID_HEADERS})) or [[]]
+    rows = [dict(zip(_squashed(header), line + [""] * len(header))) for line in lines]
     if not rows:
         raise InputError(f"{path} needs a header with the column id, and then a line for each student")
 
@@ -38,18 +31,12 @@ def read_roster(path: str | Path) -> dict[str, str]:
     return dict(students)
 
 
-def _from_header(text: str, delimiter: str) -> list[dict[str, str]]:
-    lines = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    for line in lines:
-        header = [re.sub(r"[\s_.:-]", "", name.lower()) for name in line]
-        if set(header) & set(ID_HEADERS):
-            rows = (row + [""] * len(header) for row in lines if "".join(row).strip())
-            return [dict(zip(header, row)) for row in rows]
-    return []
+def _squashed(header: list[str]) -> list[str]:
+    return [re.sub(r"[\s_.:-]", "", name.lower()) for name in header]
 
 
 def _cell(row: dict[str, str], headers: tuple[str, ...]) -> str:
-    return next((row[name].strip() for name in headers if name in row), "")
+    return next((row[name] for name in headers if name in row), "")
 
 
 def folded(student: str) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 import re
 import sys
@@ -11,13 +9,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from itertools import dropwhile
 from pathlib import Path
 from urllib.parse import quote
 
 from cmrlab.data.folders import native_path
 from cmrlab.data.study import VIEWS
 from cmrlab.errors import InputError
+from cmrlab.files import read_csv
 from cmrlab.workflows.report import MEASURE_NAMES
 
 COLUMNS = ("id", "path", "labels", "ed", *VIEWS, *MEASURE_NAMES)
@@ -71,17 +69,7 @@ def is_table(path: Path) -> bool:
 
 def read_subjects(table: Path) -> list[Subject]:
     """Columns are parted by commas, semicolons or tabs. Paths may be relative to the file's folder."""
-    try:
-        text = "".join(
-            dropwhile(_is_above_header, table.read_text(encoding="utf-8-sig").splitlines(keepends=True))
-        )
-        delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        lines = list(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    except (OSError, csv.Error) as error:
-        raise InputError(f"cannot read {table}: {error}") from error
-    header, *rows = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()] or [[]]
+    header, *rows = read_csv(table, _is_header) or [[]]
     names = [SPELLINGS.get(_squashed(name), name) for name in header]
     others = [name for name in names if name and name not in COLUMNS]  # the user's own, unless one is a slip
     for name in others:
@@ -102,9 +90,8 @@ def read_subjects(table: Path) -> list[Subject]:
     return subjects
 
 
-def _is_above_header(line: str) -> bool:
-    """Whether a line may be a title, or Excel's "sep=;"."""
-    return not {"id", "path"} <= {SPELLINGS.get(_squashed(cell)) for cell in re.split("[,;\t]", line)}
+def _is_header(cells: list[str]) -> bool:
+    return {"id", "path"} <= {SPELLINGS.get(_squashed(cell)) for cell in cells}
 
 
 def _subject(row: dict[str, str], folder: Path, overflows: bool) -> Subject:
