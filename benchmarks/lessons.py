@@ -22,7 +22,10 @@ SLOWEST_MOVE_MS = """async (slider) => {
     slider.value = value;
     slider.dispatchEvent(new Event("input"));
     await document.querySelector("img")?.decode();
-    await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
+    await new Promise((done) => {
+      requestAnimationFrame(() => requestAnimationFrame(done));
+      setTimeout(done, 2000); // Chromium draws nothing in a frame that is out of sight
+    });
     slowest = Math.max(slowest, performance.now() - start);
   }
   return slowest;
@@ -32,9 +35,11 @@ SLOWEST_MOVE_MS = """async (slider) => {
 def slowest_slider_ms(page: Page) -> float:
     times = [0.0]
     for frame in page.locator(".jp-OutputArea iframe").all():
+        page.wait_for_timeout(1000)  # for the layout to settle
         frame.scroll_into_view_if_needed()
-        page.wait_for_timeout(1000)
-        times += [slider.evaluate(SLOWEST_MOVE_MS) for slider in frame.content_frame.get_by_role("slider").all()]
+        for slider in frame.content_frame.get_by_role("slider").all():
+            slider.hover()
+            times.append(slider.evaluate(SLOWEST_MOVE_MS))
     return max(times)
 
 
