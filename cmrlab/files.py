@@ -61,7 +61,7 @@ def read_manifest(path: Path, newest_version: int, keys: Sequence[str] = ()) -> 
     """The JSON file that describes a saved result, once its format's version is known to be readable."""
     try:
         manifest = json.loads(path.read_bytes())
-        version = manifest["format_version"]
+        version = int(manifest["format_version"])
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path} is missing, damaged or not written by cmrlab: {error}") from error
     if version > newest_version:
@@ -74,12 +74,6 @@ def read_manifest(path: Path, newest_version: int, keys: Sequence[str] = ()) -> 
 def checksum(value: object) -> str:
     """A short text that stands for bytes, or for anything whose `repr` is the same in every run."""
     return hashlib.sha256(value if isinstance(value, bytes) else ascii(value).encode()).hexdigest()[:16]
-
-
-def files_in(path: Path) -> list[Path]:
-    """A file, or all files below a folder but those that the system adds."""
-    found = [path, *sorted(path.rglob("[!.]*"))]
-    return [file for file in found if file.is_file() and file.name != "Thumbs.db"]
 
 
 def read_csv(path: Path, is_header: Callable[[list[str]], bool]) -> list[list[str]]:

@@ -43,10 +43,14 @@ def read_acdc(info_file: Path, files: dict[str, Path]) -> Study:
     labels = {}
     for frame, number in enumerate(present):
         if path := find(rf".*_frame0*{number}_gt"):
-            own = read_cine(path)
-            # Labels share their frame file's header, which need not have the 4D file's origin.
-            is_misplaced = own.grid.shape == cine.grid.shape and (own.grid.centre - cine.grid.centre).norm() > 0.1
-            labels.update(place_labels(own, path, replace(cine, grid=own.grid) if is_misplaced else cine, frame))
+            own, host = read_cine(path), cine
+            # Labels share their frame file's header, which need not be the 4D file's.
+            image = find(rf".*_frame0*{number}") if whole else None
+            if image and (still := read_cine(image)).grid.shape == cine.grid.shape:
+                host = replace(cine, grid=still.grid, header=still.header)
+            if own.grid.shape == host.grid.shape and (own.grid.centre - host.grid.centre).norm() > 0.1:
+                host = replace(host, grid=own.grid)
+            labels.update(place_labels(own, path, host, frame))
     ed, es = map(present.index, numbers)
     return Study({"sax": replace(cine, labels=labels)}, ed, es, sources={"sax": source})
 

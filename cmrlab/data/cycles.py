@@ -22,7 +22,7 @@ Cycle = list[Image]  # in time order
 
 
 def read_cycles(folder: Path, left_out: list[str]) -> list[Cycle]:
-    """Every cine slice below a folder. Later acquisitions come later."""
+    """Every cine slice below a folder: processed copies first, and then the originals as they were acquired."""
     passed_over: Counter[str] = Counter()
     cycles = []
     for series in group_by(read_images(folder, passed_over), _series_key):
@@ -35,7 +35,7 @@ def read_cycles(folder: Path, left_out: list[str]) -> list[Cycle]:
             else:
                 cycles += _in_time_order(images)
     left_out += [f"{count} file{'s' * (count > 1)} {reason}" for reason, count in passed_over.items()]
-    return sorted(cycles, key=_when_acquired)
+    return sorted(cycles, key=_precedence)
 
 
 def _series_key(image: Image) -> Hashable:
@@ -99,8 +99,10 @@ def _in_time_order(images: list[Image]) -> list[Cycle]:
     return [sorted(images, key=lambda image: image.time_ms)]
 
 
-def _when_acquired(cycle: Cycle) -> tuple[int, str]:
-    return cycle[0].header.get("SeriesNumber", 0), cycle[0].header.get("AcquisitionTime", "")
+def _precedence(cycle: Cycle) -> tuple[bool, int, str]:
+    header = cycle[0].header
+    is_original = "DERIVED" not in header.get("ImageType", ())
+    return is_original, header.get("SeriesNumber", 0), header.get("AcquisitionTime", "")
 
 
 def _ticks(cycle: Cycle) -> np.ndarray:
@@ -116,6 +118,14 @@ def frames_spanned(cycle: Cycle) -> int:
     return 1 + int((steps / statistics.median_low(steps)).round().clip(1).sum())
 
 
+def _counted_ticks(cycle: Cycle) -> float:
+    """The length of a heartbeat with as many images as the header counts, or 0 if that is not known."""
+    numbers = np.diff([image.instance for image in cycle])
+    if numbers.min() <= 0:
+        return 0
+    return cycle[0].header.get("CardiacNumberOfImages", 0) * float(np.median(np.diff(_ticks(cycle)) / numbers))
+
+
 def timing(cycle: Cycle, usual_ms: float) -> tuple[Tensor, float | None]:
     """The phase of each image, and the length of this slice's own heartbeat in ms.
 
@@ -125,7 +135,8 @@ def timing(cycle: Cycle, usual_ms: float) -> tuple[Tensor, float | None]:
     nominal = header.get("NominalInterval") or header.get("RRIntervalTimeNominal", 0)
     step = float(np.median(np.diff(times)))
     if not cycle[-1].time_ms:
-        return torch.from_numpy(times / (times[-1] + step)).float(), nominal or None
+        return torch.from_numpy(times / max(times[-1] + step, _counted_ticks(cycle))).float(), nominal or None
     last = times[-1] if times[-1] > 0.6 * usual_ms else usual_ms
-    length = nominal if times[-1] < nominal < LONGEST_CYCLE_MS else last + step - times[0] % step
+    measured = max(last + step - times[0] % step, _counted_ticks(cycle))
+    length = nominal if times[-1] < nominal < LONGEST_CYCLE_MS else measured
     return torch.from_numpy((times / length).clip(0)).float(), float(length)

@@ -96,6 +96,8 @@ def _why_unusable(header: Header, described: int) -> str | None:
         return "of colour or phase images"
     if header.get("InversionTimes") or header.get("InversionTime", 0) > 0:
         return "of inversion-recovery images"
+    if header.get("BurnedInAnnotation") == "YES":
+        return "with text burned into the picture, which can name the patient"
     return None
 
 

@@ -24,7 +24,8 @@ Header = dict[str, Any]  # by keyword: a number, a text or a tuple of them; empt
 ATTRIBUTES = """
     PatientID PatientName StudyInstanceUID FrameOfReferenceUID
     SeriesInstanceUID SeriesNumber InstanceNumber AcquisitionTime
-    ImageType FrameType ComplexImageComponent EchoTime EffectiveEchoTime InversionTime InversionTimes
+    ImageType FrameType ComplexImageComponent BurnedInAnnotation
+    EchoTime EffectiveEchoTime InversionTime InversionTimes
     ImagePositionPatient ImageOrientationPatient PixelSpacing SliceThickness
     TriggerTime NominalCardiacTriggerDelayTime NominalInterval RRIntervalTimeNominal
     CardiacNumberOfImages TemporalPositionIndex

@@ -14,13 +14,13 @@ from cmrlab.errors import InputError
 
 def is_hidden(name: str) -> bool:
     """Whether the system made this file or folder, as macOS does beside every file on a memory stick."""
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db")
 
 
 def files_below(folder: Path) -> list[Path]:
     """Every file that is not hidden, or the one file that was given. Linked folders are followed, each once."""
-    if folder.is_file():
-        return [folder]
+    if not folder.is_dir():
+        return [folder] if folder.exists() else []
     paths: list[Path] = []
     seen = set()
 

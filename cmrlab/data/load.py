@@ -9,16 +9,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from cmrlab.data.acdc import read_acdc
 from cmrlab.data.folders import unzip
 from cmrlab.data.labels import renumber
+from cmrlab.data.likeness import agreement
 from cmrlab.data.nifti import MANIFEST, nifti_files, read_labels, read_saved_study
 from cmrlab.data.nifti_folder import read_candidates
 from cmrlab.data.stacks import read_dicom
 from cmrlab.data.study import Study, as_tensor, check_frame
-from cmrlab.data.views import Candidate, choose_views
+from cmrlab.data.views import SAME_BODY, Candidate, choose_views
 from cmrlab.errors import InputError
 
 
@@ -45,7 +47,7 @@ def _read_file(path: Path, views: Mapping[str, object]) -> Study:
     left_out: list[str] = []
     if path.name.lower().endswith((".nii", ".nii.gz")):
         return _choose(read_candidates({path.name: path}, left_out), views, left_out, path)
-    if candidates := read_dicom(path, left_out):  # one multi-frame file can hold the whole stack
+    if candidates := read_dicom(path, views, left_out):  # one multi-frame file can hold the whole stack
         return choose_views(candidates, views, left_out)
     raise InputError(f"{path} is not a .nii, .nii.gz or .zip file; for DICOM, give the folder of the whole scan")
 
@@ -74,7 +76,9 @@ def _read_folder(folder: Path, views: Mapping[str, object]) -> Study:
 
     left_out: list[str] = []
     candidates = read_candidates(files, left_out)
-    if not any(candidate.is_stack for candidate in candidates) and (dicom := read_dicom(folder, left_out)):
+    if stacks := [candidate for candidate in candidates if candidate.is_stack]:
+        left_out += _dicom_beside(stacks, folder)
+    elif dicom := read_dicom(folder, views, left_out):
         left_out += [f"{candidate.source}: the DICOM files are read instead" for candidate in candidates]
         candidates = dicom
     scans = [
@@ -87,6 +91,20 @@ def _read_folder(folder: Path, views: Mapping[str, object]) -> Study:
             f"{folder} holds no cine itself; give the folder of one patient in it, such as {scans[0]}"
         )
     return _choose(candidates, views, left_out, folder)
+
+
+def _dicom_beside(stacks: list[Candidate], folder: Path) -> list[str]:
+    """NIfTI stacks are read in place of the DICOM files that they were converted from, but of no others."""
+    try:
+        others = [candidate for candidate in read_dicom(folder, {}, []) if candidate.is_stack]
+    except InputError as error:
+        return [f"the DICOM files: {error}"]
+    if others and all(agreement(own.cine, other.cine) < SAME_BODY for own in stacks for other in others):
+        raise InputError(
+            f"{stacks[0].source} and the DICOM files of {folder} seem to show different hearts; "
+            "give each scan a folder of its own"
+        )
+    return [f"{other.source}: the NIfTI files are read instead" for other in others]
 
 
 def _choose(candidates: list[Candidate], views: Mapping[str, object], left_out: list[str], path: Path) -> Study:
@@ -117,6 +135,8 @@ def _labels(labels: Any, study: Study) -> dict[int, Tensor]:
             if not Path(given).expanduser().is_file():
                 raise InputError(f"the labels {given} do not exist")
             found.update(read_labels(Path(given).expanduser(), cine, frame))
+        elif not isinstance(given, (np.ndarray, Tensor)):
+            raise InputError(f"labels must be a NIfTI file's path or an array; got {type(given).__name__}")
         elif frame is None:
             raise InputError("say which frame the labels belong to, as labels={frame: array}")
         elif (volume := as_tensor(given)).shape != cine.grid.shape:

@@ -122,8 +122,7 @@ def place_labels(labels: Cine, path: Path, cine: Cine, frame: int | None) -> dic
     else:
         by_frame = {frame: volumes[0]}
 
-    # A tool that draws labels keeps one of its image's two affines, and not always the one that we believe.
-    if not any(same_voxels(own, other) for own in grids(labels.header)[0] for other in _possible_grids(cine)):
+    if not _were_drawn_on(labels, cine):
         points = cine.grid.points()
         by_frame = {t: sample(v[None], grid, points, "nearest", "zeros")[..., 0] for t, v in by_frame.items()}
         kept_ml = sum(int((volume.abs() > 0.5).sum()) for volume in by_frame.values()) * cine.grid.voxel_ml
@@ -135,10 +134,14 @@ def place_labels(labels: Cine, path: Path, cine: Cine, frame: int | None) -> dic
     return renumber(by_frame, str(path))
 
 
-def _possible_grids(cine: Cine) -> list[Grid]:
-    """Its own grid, and any other that its file's header gives the same voxels."""
+def _were_drawn_on(labels: Cine, cine: Cine) -> bool:
+    """A tool that draws labels keeps one of its image's two affines, and not always the one that we believe."""
     stated = [] if cine.header is None else grids(cine.header)[0]
-    return stated if any(same_voxels(grid, cine.grid) for grid in stated) else [cine.grid]
+    if not any(same_voxels(grid, cine.grid) for grid in stated):
+        stated = [cine.grid]
+    elif np.allclose(labels.header.get_best_affine(), cine.header.get_best_affine(), atol=0.01):
+        return labels.grid.shape == cine.grid.shape
+    return any(same_voxels(own, other) for own in grids(labels.header)[0] for other in stated)
 
 
 def save_study(study: Study, folder: str | Path, labels: bool, overwrite: bool) -> None:

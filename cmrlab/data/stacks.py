@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from cmrlab.data.cycles import Cycle, frames_spanned, read_cycles, timing
 from cmrlab.data.dicom import Image
-from cmrlab.data.grouping import group_alike
+from cmrlab.data.grouping import group_alike, group_by
 from cmrlab.data.limits import LONGEST_GAP, LONGEST_SIDE, MOST_VOXELS, check_limit, check_shape
 from cmrlab.data.study import Cine, as_tensor
 from cmrlab.data.views import Candidate, is_same_sequence
@@ -24,17 +24,34 @@ from cmrlab.geometry.filters import along, cyclic_weights
 Stack = dict[int, Cycle]  # by the index k of each slice that was acquired
 
 
-def read_dicom(folder: Path, left_out: list[str]) -> list[Candidate]:
-    """One candidate for each set of parallel cine slices below a folder."""
+def read_dicom(folder: Path, views: Mapping[str, object], left_out: list[str]) -> list[Candidate]:
+    """One candidate for each set of parallel cine slices below a folder. `views` is as in `load`."""
+
+    def named_as(cycle: Cycle) -> tuple[str, ...]:
+        return tuple(view for view, name in views.items() if str(name) in _names(cycle))
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="pydicom")  # it warns of each invalid UID, and quotes it
-        groups = group_alike(read_cycles(folder, left_out), _belong_together)
-        stacks = [_place(cycles, folder, left_out) for cycles in groups]
+        cycles = sorted(read_cycles(folder, left_out), key=named_as)  # the last to claim a slice keeps it
+        parts = group_by(cycles, lambda cycle: frozenset(named_as(cycle)) - {"sax"})
+        groups = [group for part in parts for group in group_alike(part, _belong_together)]
+        stacks = []
+        for group in groups:
+            try:
+                stacks.append(_place(group, folder, left_out))
+            except InputError:
+                if len(group) == max(map(len, groups)):
+                    raise
+                stacks += [{0: cycle} for cycle in group]  # they are attempts at one long axis
         shapes = [_shape(stack) for stack in stacks]
         for stack, shape in zip(stacks, shapes):
             check_shape(f"{_describe(stack.values(), folder)} of {folder}", shape)
         check_limit(folder, sum(map(math.prod, shapes)), MOST_VOXELS, "voxels in its cines")
         return [_assemble(stack, shape, folder, left_out) for stack, shape in zip(stacks, shapes)]
+
+
+def _names(cycle: Cycle) -> set[str]:
+    return {cycle[0].series, cycle[0].file.path.parent.name}
 
 
 def _belong_together(first: Cycle, other: Cycle) -> bool:
@@ -76,7 +93,8 @@ def _place(cycles: list[Cycle], folder: Path, left_out: list[str]) -> Stack:
             left_out.append(f"a slice of {_describe([cycle], folder)}: its frames are unlike its stack's")
         else:
             if index in stack:
-                left_out.append(f"a slice of {_describe([stack[index]], folder)}: it was acquired again later")
+                unused, used = (_describe([own], folder) for own in (stack[index], cycle))
+                left_out.append(f"a slice of {unused}: it is there twice, and that of {used} is used")
             stack[index] = cycle
     return dict(sorted(stack.items()))
 
@@ -105,9 +123,10 @@ def _assemble(stack: Stack, shape: tuple[int, int, int, int], folder: Path, left
     phases = torch.stack([own for own, _ in timings.values() if len(own) == frames]).median(dim=0).values
 
     pictures: dict[int, Iterable[np.ndarray]] = {k: map(Image.pixels, cycle) for k, cycle in stack.items()}
+    fault = ""
     for k, cycle in stack.items():
         own, name = timings[k][0], _describe([cycle], folder)
-        _check_timing(cycle, own, frames, name)
+        fault = fault or _timing_fault(cycle, own, frames, name)
         if len(cycle) != frames or (frames_spanned(cycle) > frames and (own - phases).abs().max() > 0.5 / frames):
             pictures[k] = along(cyclic_weights(own, phases), as_tensor(list(pictures[k])), 0).numpy()
             left_out.append(f"frames of {name}: its {len(cycle)} are interpolated to {frames}")
@@ -123,8 +142,8 @@ def _assemble(stack: Stack, shape: tuple[int, int, int, int], folder: Path, left
         shifts=shifts,
         cycle_ms=statistics.median(lengths) if lengths else None,
     )
-    names = {name for cycle in stack.values() for name in (cycle[0].series, cycle[0].file.path.parent.name)}
-    return Candidate(cine, _describe(stack.values(), folder), frozenset(names), first.echo_ms)
+    names = frozenset(name for cycle in stack.values() for name in _names(cycle))
+    return Candidate(cine, _describe(stack.values(), folder), names, first.echo_ms, fault)
 
 
 def _as_volumes(pictures: dict[int, Iterable[np.ndarray]], shape: tuple[int, int, int, int]) -> Tensor:
@@ -139,16 +158,17 @@ def _as_volumes(pictures: dict[int, Iterable[np.ndarray]], shape: tuple[int, int
     return volumes
 
 
-def _check_timing(cycle: Cycle, phases: Tensor, frames: int, name: str) -> None:
+def _timing_fault(cycle: Cycle, phases: Tensor, frames: int, name: str) -> str:
     if (gap := float(torch.cat([phases, phases[:1] + 1]).diff().max())) > LONGEST_GAP:
-        raise InputError(f"a slice of {name} has no image for {gap:.0%} of its heartbeat; add its missing files")
+        return f"a slice of {name} has no image for {gap:.0%} of its heartbeat; add its missing files"
     spanned = frames_spanned(cycle)
-    lacks_an_end = spanned < frames == cycle[0].header.get("CardiacNumberOfImages")
+    lacks_an_end = spanned < frames and spanned != cycle[0].header.get("CardiacNumberOfImages")
     if not cycle[-1].time_ms and (lacks_an_end or spanned > 1.5 * frames):
-        raise InputError(
+        return (
             f"a slice of {name} has {len(cycle)} images where its stack has {frames}, and no trigger times to "
             "place them by; give one whole set of its files"
         )
+    return ""
 
 
 def _geometry(stack: Stack) -> tuple[np.ndarray, np.ndarray]:

@@ -36,6 +36,7 @@ class Candidate:
     source: str  # how messages name it
     names: frozenset[str]  # what a user may call it in `views=`
     echo_ms: float = 0.0  # where known
+    fault: str = ""  # why it cannot be used, which matters only if it is one of the views
 
     @property
     def is_stack(self) -> bool:
@@ -109,7 +110,7 @@ def choose_views(candidates: list[Candidate], overrides: Mapping[str, object], l
     if len(claimed) > len(set(claimed)):
         raise InputError(f"views= gives one series to two views: {dict(overrides)}")
     free = [candidate for candidate in candidates if candidate not in claimed]
-    chosen = {"sax": _short_axis(named.pop("sax", free), left_out)}
+    chosen = {"sax": _sound(_short_axis(named.pop("sax", free), left_out))}
     planes = [plane for candidate in free if candidate is not chosen["sax"] for plane in _planes(candidate)]
     left_out = list(left_out)
     if "sax" not in overrides:
@@ -126,7 +127,18 @@ def choose_views(candidates: list[Candidate], overrides: Mapping[str, object], l
 
     order = [view for view in VIEWS if view in chosen]
     sources = {view: chosen[view].source for view in order}
-    return Study({view: chosen[view].cine for view in order}, sources=sources, left_out=left_out)
+    return Study({view: _sound(chosen[view]).cine for view in order}, sources=sources, left_out=left_out)
+
+
+def _sound(candidate: Candidate) -> Candidate:
+    if candidate.fault:
+        raise InputError(candidate.fault)
+    return candidate
+
+
+def _is_another_body(sax: Candidate, other: Candidate) -> bool:
+    """A NIfTI file does not say whose it is, so the pictures must."""
+    return other.cine.header is not None and agreement(sax.cine, other.cine) < SAME_BODY
 
 
 def _named(candidates: list[Candidate], view: str, name: object) -> list[Candidate]:
@@ -161,13 +173,8 @@ def _short_axis(candidates: list[Candidate], left_out: list[str]) -> Candidate:
     best = max(
         (stack for stack in rivals if is_same_sequence(stack.echo_ms, shortest_echo)), key=volumes.__getitem__
     )
-    for other in stacks:  # a NIfTI file does not say whose it is
-        if (
-            other is not best
-            and other.cine.header is not None
-            and volumes[other]
-            and agreement(best.cine, other.cine) < SAME_BODY
-        ):
+    for other in stacks:
+        if other is not best and volumes[other] and _is_another_body(best, other):
             raise InputError(
                 f"{best.source} and {other.source} seem to show different hearts; give each scan a folder of its "
                 "own, or choose one with views={'sax': ...}"
@@ -177,10 +184,10 @@ def _short_axis(candidates: list[Candidate], left_out: list[str]) -> Candidate:
 
 def _check_whole(sax: Candidate, planes: list[Candidate]) -> None:
     """Refuse a stack that goes on in a series with other pixels, rather than measure part of a heart."""
-    grid = sax.cine.grid
+    grid, acquired = sax.cine.grid, sax.cine.acquired.nonzero()[:, 0].tolist()
     for plane in planes:
         k = float(grid.to_voxel(plane.cine.grid.centre)[2])
-        continues = min(abs(k + 1), abs(k - grid.shape[2])) < 0.15
+        continues = any(abs(k - free) < 0.15 for free in range(-2, grid.shape[2] + 2) if free not in acquired)
         if continues and abs(plane.cine.grid.normal @ grid.normal) > 0.999:
             raise InputError(
                 f"the short axis, {sax.source}, goes on in {plane.source}, with another pixel size, direction "
@@ -215,12 +222,14 @@ def _long_axes(
             )
         elif distance > AXIS_TOLERANCE_MM:
             reasons.append(f"it passes {distance:.0f} mm from the LV's long axis")
+        elif _is_another_body(sax, plane):
+            reasons.append("it is unlike the short axis where they cross, so it may be another patient's")
         else:
             reasons.append(f"it lies {(angle + 90) % 180 - 90:+.0f} degrees from the RV, where no view is lacking")
             for column, view in enumerate(views):
                 deviation = abs((angle - USUAL_ANGLES[view] + 90) % 180 - 90)
                 if deviation <= ANGLE_TOLERANCE:
-                    costs[row, column] = deviation + 2 * distance
+                    costs[row, column] = deviation + 2 * distance + 100 * bool(plane.fault)
     pairs = zip(*linear_sum_assignment(costs.numpy()))
     found = {views[column]: planes[row] for row, column in pairs if costs[row, column] < misfit}
     left_out += [f"{plane.source}: {why}" for plane, why in zip(planes, reasons) if plane not in found.values()]

@@ -12,9 +12,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from cmrlab.data.folders import files_below
 from cmrlab.data.study import Study
 from cmrlab.errors import InputError
-from cmrlab.files import checksum, files_in
+from cmrlab.files import checksum
 from cmrlab.training.cohort import Source
 from cmrlab.training.subjects import prepare_subject
 
@@ -37,11 +38,8 @@ def cache_subjects(
     cache.mkdir(parents=True, exist_ok=True)
     paths = []
     for source in tqdm(sources, desc="preparing subjects", delay=1.5, leave=False):
-        # The name's first half survives copying the subject. The second tells any change to its files.
-        files = [(path.name, path.stat()) for path in (files_in(source.folder) if source.folder else [])]
-        identity = checksum([variant, source.name, [(name, status.st_size) for name, status in files]])
-        path = cache / f"{identity}-{checksum([CACHE_VERSION, [s.st_mtime_ns for _, s in files]])}.safetensors"
         try:
+            path = cache / _file_name(source, variant)
             if not path.exists():
                 arrays = {name: array.cpu().contiguous().clone() for name, array in prepare(source.load()).items()}
                 save_file(arrays, path.with_suffix(".partial"))
@@ -50,6 +48,13 @@ def cache_subjects(
         except InputError as error:
             tqdm.write(f"left out {source.name}: {error}", file=sys.stderr)
     return paths
+
+
+def _file_name(source: Source, variant: str) -> str:
+    """Its first half survives copying the subject. The second tells any change to its files."""
+    files = [(path.name, path.stat()) for path in (sorted(files_below(source.folder)) if source.folder else [])]
+    identity = checksum([variant, source.name, [(name, status.st_size) for name, status in files]])
+    return f"{identity}-{checksum([CACHE_VERSION, [status.st_mtime_ns for _, status in files]])}.safetensors"
 
 
 def cohort_checksum(groups: Groups[Path]) -> str:

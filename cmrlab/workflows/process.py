@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from cmrlab.data.alignment import RULES
+from cmrlab.data.folders import files_below
 from cmrlab.data.load import load
 from cmrlab.data.study import Study
 from cmrlab.errors import InputError, check_choice
-from cmrlab.files import checksum, files_in
+from cmrlab.files import checksum
 from cmrlab.tracking.baselines import check_installed
 from cmrlab.tracking.result import Tracking
 from cmrlab.tracking.track import LABEL_USES, METHODS, Weights, describe_run, track
@@ -86,7 +87,10 @@ def add_movie(folder: Path, settings: Settings) -> None:
 
 def _fingerprint(subject: Subject, settings: dict[str, Any]) -> str:
     """Changes with the settings, the overrides, or any file of the scan or its labels."""
-    files = [*files_in(subject.path), *(files_in(subject.label_file) if subject.label_file else [])]
+    try:
+        files = [file for path in (subject.path, subject.label_file) if path for file in sorted(files_below(path))]
+    except InputError as error:
+        raise PrivateError(str(error), "the scan's files could not be listed") from error
     stamps = [(file.name, (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
     return checksum([settings, subject.ed, sorted(subject.views.items()), bool(subject.label_file), stamps])
 

@@ -61,7 +61,7 @@ def test_one_series_per_slice_with_a_repeat_and_copies(tmp_path, cine):
     datasets = [*dicom_datasets(spoiled, 2).values(), *(dataset for one in series for dataset in one), *series[0]]
     found, left_out = read(tmp_path, datasets)
     assert_same(found, cine)
-    assert "series 2: it was acquired again later" in left_out
+    assert "series 2: it is there twice, and that of series 18 is used" in left_out
 
 
 def test_a_slice_repeated_within_its_series_keeps_the_later_one(tmp_path, cine):

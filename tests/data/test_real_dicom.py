@@ -127,6 +127,8 @@ def other_sequences(slices):
         *new_series(slices[-1], 90003, EchoTime=2.9),
         *new_series(stack[3], 90004, TriggerTime=600),
         *new_series(stack[0][:1], 90007, ImagePositionPatient=None),
+        *new_series(stack[4], 90008, ImageType=["DERIVED", "SECONDARY", "M"]),
+        *new_series(stack[5], 90009, BurnedInAnnotation="YES"),
         *perfusion,
     ]
     stripes = with_pixels(tagged, lambda pixels: pixels * (np.arange(pixels.shape[1]) % 6 > 1))
@@ -313,6 +315,7 @@ AMBIGUOUS = [
     (lambda slices: another_scan(slices, StudyInstanceUID="1.2.4"), "2 studies.*give the folder of one"),
     (lambda slices: changed(untimed(flat(slices)), InstanceNumber=None), "no trigger times.*export them"),
     (lambda slices: untimed(repeat_within_the_series(slices)), "no trigger times|no image for"),
+    (lambda slices: [*flat(slices[:2] + slices[3:]), *changed(slices[2], PixelSpacing=[2, 2])], "goes on in"),
     (unordered_repeat, "same trigger time.*keep one set"),
     (lambda slices: changed(flat(slices), PixelSpacing=[0, 0]), "no plane; export it again"),
     (lambda slices: changed(flat(slices), Rows=60000, Columns=60000), "limit is 500,000,000"),
@@ -327,9 +330,44 @@ def test_what_is_ambiguous_is_refused_with_a_remedy(scan, tmp_path, form, messag
     assert "\n" not in str(error.value) and "Roe" not in str(error.value)
 
 
-def test_without_trigger_times_a_missing_first_frame_cannot_be_placed(real, tmp_path):
+@pytest.mark.parametrize("count", [25, None])
+def test_without_trigger_times_a_missing_first_frame_cannot_be_placed(real, tmp_path, count):
+    datasets = untimed(without(Scan(real / "bivme", 1).slices()[:3], (1, 0)))
     with pytest.raises(InputError, match=r"24 images where its stack has 25.*one whole set"):
-        load(tmp_path, untimed(without(Scan(real / "bivme", 1).slices()[:3], (1, 0))))
+        load(tmp_path, changed(datasets, CardiacNumberOfImages=count))
+
+
+@pytest.mark.parametrize("lacking", [["TriggerTime", "NominalCardiacTriggerDelayTime"], ["NominalInterval"]])
+def test_half_a_heartbeat_in_every_slice_is_not_taken_for_a_whole_one(real, tmp_path, lacking):
+    half = flat(own[:12] for own in Scan(real / "bivme", 1).slices()[:3])
+    with pytest.raises(InputError, match=r"no image for 5\d% of its heartbeat"):
+        load(tmp_path, changed(half, **dict.fromkeys(lacking)))
+
+
+def moved(datasets, number, mm):
+    """Another series, that far along the normal."""
+    normal = np.cross(*np.reshape(datasets[0].ImageOrientationPatient, (2, 3)))
+    position = (datasets[0].ImagePositionPatient + mm * normal).round(4).tolist()
+    return new_series(datasets, number, ImagePositionPatient=position)
+
+
+def test_views_gives_the_series_that_is_named_and_no_repeat_of_it(real, tmp_path):
+    slices = Scan(real / "bivme", 5).slices()
+    series_per_stack(slices)
+    four = next(own for own in slices if own[0].SeriesNumber == 14001)
+    repeats = blank([*new_series(slices[2], 9), *moved(four, 90000, 5)])
+    study = cmrlab.load(write_dicom(tmp_path, [*flat(slices), *repeats]), views={"sax": 3, "4ch": 90000})
+    assert study.views["sax"].images.amax(dim=(0, 1, 2)).all() and not study.views["4ch"].images.any()
+
+
+def test_a_faulty_series_is_refused_only_if_it_would_be_a_view(real, tmp_path):
+    slices = Scan(real / "bivme", 2).slices()
+    four = next(own for own in slices if own[0].SeriesNumber == 14001)
+    attempts = [dataset for n, mm in enumerate([31, 44.5, 61]) for dataset in moved(four, 90001 + n, mm)]
+    study = load(tmp_path / "others", [*flat(slices[:-1]), *slices[-1][:6], *attempts])
+    assert len(study.views) == 4 and study.sources["4ch"] == "series 14001"
+    with pytest.raises(InputError, match="series 14001 has no image for"):
+        load(tmp_path / "view", flat(own[:6] if own is four else own for own in slices))
 
 
 def test_the_two_real_patients_are_never_merged(real):

@@ -261,6 +261,37 @@ def test_two_patients_files_are_never_merged(real, tmp_path):
     assert torch.equal(cmrlab.load(tmp_path, views={"sax": "patient1"}).views["sax"].images, second.images)
 
 
+def test_another_patients_long_axes_are_left_out(real, clean, tmp_path):
+    other = cmrlab.load(real / "sunnybrook" / "SCD0000201")
+    centres = [
+        study.views["sax"].grid.to_world((cmrlab.segment(study, [0])[0] == 3).nonzero()).mean(dim=0)
+        for study in (clean, other)
+    ]
+    affine = other.views["sax"].grid.voxel_to_world.clone()
+    affine[:3, 3] += centres[0] - centres[1]  # as if both hearts lay at the magnet's centre
+    sax = Cine.from_arrays(other.views["sax"].images[::4], affine)
+    study = written(tmp_path, Study({**clean.views, "sax": sax}))
+    assert list(study.views) == ["sax"] and "may be another patient's" in study.describe()
+
+
+def test_a_stack_is_read_in_place_of_its_own_dicom_files_only(real, clean, tmp_path):
+    (tmp_path / "dicom").symlink_to(real / "bivme")
+    assert "the NIfTI files are read instead" in written(tmp_path, clean).describe()
+    (tmp_path / "dicom").unlink()
+    (tmp_path / "dicom").symlink_to(real / "sunnybrook" / "SCD0000101")
+    with pytest.raises(InputError, match="different hearts"):
+        cmrlab.load(tmp_path)
+
+
+def test_acdc_labels_saved_with_nibabels_affine(patient, tmp_path):
+    image = nibabel.load(patient / "patient005_frame01_gt.nii.gz")
+    nibabel.save(nibabel.Nifti1Image(np.asarray(image.dataobj), image.affine), tmp_path / "mine.nii")
+    found = cmrlab.load(patient, labels=tmp_path / "mine.nii").views["sax"].labels[0]
+    assert torch.equal(found, cmrlab.load(patient).views["sax"].labels[0])
+    with pytest.raises(InputError, match="path or an array; got Nifti1Image"):
+        cmrlab.load(patient, labels=image)
+
+
 def test_expert_labels_on_a_coarser_grid(patient, tmp_path):
     sax = cmrlab.load(patient).views["sax"]
     coarse = sax.grid.subgrid((0, 0, 0), sax.grid.shape, (1.3, 1.3, 1))
@@ -284,6 +315,10 @@ def test_acdc_labels_that_an_editor_has_flipped(patient, tmp_path):
     affine = flipped.grid.voxel_to_world.numpy()
     save(copied(patient, tmp_path) / "patient005_frame01_gt.nii.gz", flipped.labels[0], affine, affine)
     assert_same_study(cmrlab.load(tmp_path), clean)
+
+    whole = sax.images[[0] * 12 + [1]].movedim(0, 3)
+    plain(tmp_path / "patient005_4d", whole, ELSEWHERE @ sax.grid.voxel_to_world.numpy())
+    assert torch.equal(cmrlab.load(tmp_path).views["sax"].labels[0], sax.labels[0])
 
 
 INFO = {
