@@ -12,12 +12,16 @@ import torch
 from torch import Tensor
 
 INTERPOLATORS = ("grid_sample", "grid_sampler", "grid_sampler_3d", "map_coordinates", "interpn")
+AUTOGRAD = (*INTERPOLATORS, "backward", "grad")  # for answers that must work out a gradient themselves
 
 
-def by_hand(function: Callable[..., Any], *arguments: Any, banned: Collection[str] = ()) -> Any:
+def by_hand(
+    function: Callable[..., Any], *arguments: Any, banned: Collection[str] = (), read_only: bool = False
+) -> Any:
     """Call a student's function on copies of the arguments. It fails if it calls cmrlab or a `banned` function.
 
     The helpers in `cmrlab.teaching` are allowed. Calls are watched as they happen, so an alias is found too.
+    With `read_only`, the arguments are tensors that it must not change.
     """
     used = []
 
@@ -38,6 +42,8 @@ def by_hand(function: Callable[..., Any], *arguments: Any, banned: Collection[st
         sys.setprofile(before)
     assert not used, f"Your answer calls {used[0]}, which earns no marks here. Write that step yourself."
     assert result is not None, "Your function gave None. Does it end with `return`?"
+    is_intact = not read_only or all(map(torch.equal, copies, arguments))
+    assert is_intact, "Your function changed a tensor that it was given. Look for `*=` or `x[...] =`, and clone."
     return result
 
 

@@ -15,12 +15,14 @@ from cmrlab.teaching.submissions import Submission
 
 # What otter puts between a question and its answer.
 PROMPT = re.compile(r"_Points:_ [\d.]+|_Type your answer here, replacing this text\._")
+PICTURE = re.compile(r"(data:image/(?:png|jpeg);base64,[A-Za-z0-9+/=]+)")
 ANSWERS_PAGE = """\
 <!doctype html>
 <html lang="en"><meta charset="utf-8"><title>{{ assignment.name }}: written answers</title>
 <style>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem }
 div { white-space: pre-wrap; overflow-wrap: anywhere; border-left: 3px solid #56B4E9; padding-left: 1rem }
+div { font: 14px/1.5 ui-monospace, monospace } img { max-width: 100% }
 .own { border-color: #E69F00 } h2 { margin-top: 3rem } small { font-weight: normal; color: #555 }
 </style>
 <h1>{{ assignment.name }}: written answers</h1>
@@ -30,7 +32,10 @@ div { white-space: pre-wrap; overflow-wrap: anywhere; border-left: 3px solid #56
 <div class="own">{{ question.text }}</div>
 <h3>Model answer</h3><div class="own">{{ question.model_answer }}</div>
 {% for submission in submissions if submission.cells %}
-<h3>{{ submission.student }} <small>{{ submission.file }}</small></h3><div>{{ answer(submission, name) }}</div>
+<h3>{{ submission.student }} <small>{{ submission.file }}</small></h3><div>
+{%- for part in split(answer(assignment, submission, name)) -%}
+{% if loop.index is odd %}{{ part }}{% else %}<img alt="A figure" src="{{ part }}">{% endif %}
+{%- endfor %}</div>
 {% endfor %}{% endfor %}
 </html>
 """
@@ -44,17 +49,20 @@ class Marked:
     errors: list[str] = field(default_factory=list)  # that its cells raised
 
 
-def written_answer(submission: Submission, question: str) -> str:
+def written_answer(assignment: Assignment, submission: Submission, question: str) -> str:
     """All that a notebook holds between the end of a question's text and the next part of the hand-out."""
-    _, start, rest = "\n\n".join(text for _, text in submission.cells).partition(ANSWER_STARTS.format(question))
+    _, start, rest = submission.shown.partition(ANSWER_STARTS.format(question))
     if not start:
         return "[The question's cell was changed or removed: look for the answer in the notebook.]"
-    return PROMPT.sub("", rest.partition(ANSWER_ENDS)[0]).strip() or "[No answer.]"
+    answer, _, below = rest.partition(ANSWER_ENDS)
+    handout = "".join(cell.source for cell in assignment.handout.cells)
+    is_last = not handout.partition(start)[2].partition(ANSWER_ENDS)[2].strip()  # so cells below it belong to it
+    return PROMPT.sub("", answer + below * is_last).strip() or "[No answer.]"
 
 
 def write_answers(assignment: Assignment, submissions: list[Submission], path: Path) -> None:
     page = jinja2.Template(ANSWERS_PAGE, autoescape=True)
-    text = page.render(assignment=assignment, submissions=submissions, answer=written_answer)
+    text = page.render(assignment=assignment, submissions=submissions, answer=written_answer, split=PICTURE.split)
     path.write_text(text, encoding="utf-8", errors="replace")
 
 

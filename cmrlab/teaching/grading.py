@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from cmrlab.errors import InputError
 from cmrlab.files import write_csv
 from cmrlab.teaching.feedback import Marked, write_answers, write_feedback
-from cmrlab.teaching.handouts import empty_folder, stamp, write_data
+from cmrlab.teaching.handouts import PRIVATE, empty_folder, stamp, write_data
 from cmrlab.teaching.roster import read_roster
 from cmrlab.teaching.runner import run_submission
 from cmrlab.teaching.secret import derive, read_secret
@@ -80,11 +80,13 @@ def write_rows(path: Path, rows: list[Row]) -> None:
 
 
 def _mark(assignment: Assignment, submission: Submission, secret: str, timeout: float) -> Marked:
+    handout = submission.constant("HANDOUT").split("/")
+    if PRIVATE in handout[1:] and not assignment.is_private:
+        submission.fault = submission.fault or "it was handed out from a source of your own; pass --sources"
     if assignment.is_personal and not submission.fault:
-        expected = stamp(assignment, secret, submission.student)
         if not submission.student:
             submission.fault = "its student is not known, so neither is its heart"
-        elif submission.constant("HANDOUT") != expected:
+        elif handout[-1] != stamp(assignment, secret, submission.student).split("/")[-1]:
             submission.fault = (
                 "its HANDOUT line is missing, or was made for another student or from another secret"
             )
@@ -92,6 +94,9 @@ def _mark(assignment: Assignment, submission: Submission, secret: str, timeout: 
         return Marked(submission)
 
     tests = {name: question.whole for name, question in assignment.tested.items()}
+    weights = sum(place.suffix == ".safetensors" for place in submission.attachments)
+    if weights != 1 and any("handed_in_network(" in source for source in tests.values()):
+        submission.notes.append(f"{weights} files of weights came with it")
     seed = derive(secret, "tests", assignment.name)
     try:
         with tempfile.TemporaryDirectory() as scratch:

@@ -20,15 +20,16 @@ from cmrlab.teaching.roster import file_name, folded, read_roster
 from cmrlab.teaching.secret import derive, make_secret, read_secret
 from cmrlab.teaching.sources import MYSTERY_FOLDER, Assignment, build_assignment, choose_source, find_sources
 
-SOLUTION_ID = "solution"
+SOLUTION_ID, PRIVATE = "solution", "private"
+ABOUT_TESTS = """ \
+Keep the `tests` folder beside this notebook, and replace each `...` with your code. `grader.check` tells you at \
+once whether you are on the right track. The marks come from hidden tests, on other inputs, and the rubrics."""
 INSTRUCTIONS = """\
-**How to work.** Put your id in the next cell, and keep the `tests` folder beside this notebook. Replace each \
-`...` with your code, and type written answers where you are asked to. `grader.check` tells you at once whether \
-you are on the right track. The marks come from hidden tests, on other inputs, and from the rubrics.
+**How to work.** Put your id in the next cell, and type written answers where you are asked to.{tests}
 
 The grader runs your notebook from top to bottom, with a time limit, but passes over everything under \
 `if ready():`. Put your own pictures and slow experiments there, and nothing that your answers need. Before you \
-hand in the `.ipynb` file, restart the kernel and run all cells.
+hand in, restart the kernel, run all cells, and save.
 
 On Colab, install cmrlab as for the lessons and upload the hand-out's zip file too. Then run `!unzip -n '*.zip'` \
 and `%cd {name}` in a new first cell. The grader passes over those."""
@@ -80,7 +81,7 @@ def empty_folder(path: str | Path) -> AbstractContextManager[Path]:
 def stamp(assignment: Assignment, secret: str, student: str) -> str:
     """What a hand-out calls itself. A personal one shows whether it came from this secret, for this student."""
     code = f"{derive(secret, 'stamp', folded(student)):x}"[:8]
-    return f"{assignment.name}/{code}" if assignment.is_personal else assignment.name
+    return assignment.name + f"/{PRIVATE}" * assignment.is_private + f"/{code}" * assignment.is_personal
 
 
 def write_data(assignment: Assignment, secret: str, student: str, folder: Path) -> dict[str, Any] | None:
@@ -122,7 +123,9 @@ def _write_folder(
     set_up = SET_UP.format(student=quoted[0], stamp=quoted[1])
     notebook, after_title = copy.deepcopy(notebook), int(notebook.cells[0].cell_type == "markdown")
     notebook.cells[after_title:after_title] = [
-        v4.new_markdown_cell(INSTRUCTIONS.format(name=assignment.name)),
+        v4.new_markdown_cell(
+            INSTRUCTIONS.format(name=assignment.name, tests=ABOUT_TESTS * bool(assignment.tested))
+        ),
         v4.new_code_cell(set_up),
     ]
     for number, cell in enumerate(notebook.cells):

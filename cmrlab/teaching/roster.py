@@ -24,10 +24,14 @@ def read_roster(path: str | Path) -> dict[str, str]:
     if not rows:
         raise InputError(f"{path} needs a header with the column id, and then a line for each student")
 
-    students = [(_cell(row, ID_HEADERS), _cell(row, NAME_HEADERS)) for row in rows]
+    column = next((name for name in ID_HEADERS if any(row.get(name) for row in rows)), "")
+    students = [(row.get(column, ""), _name(row)) for row in rows if _name(row) != "Points Possible"]  # Canvas's
+    for student, name in students:
+        if not student:
+            raise InputError(f"each line of {path} needs an id; that of {name or 'one student'} has none")
     for student, count in Counter(folded(student) for student, _ in students).items():
-        if count > 1 or not student:
-            raise InputError(f"each line of {path} needs an id of its own; {count} have {student or 'none'!r}")
+        if count > 1:
+            raise InputError(f"each line of {path} needs an id of its own; {count} have {student!r}")
     return dict(students)
 
 
@@ -35,8 +39,9 @@ def _squashed(header: list[str]) -> list[str]:
     return [re.sub(r"[\s_.:-]", "", name.lower()) for name in header]
 
 
-def _cell(row: dict[str, str], headers: tuple[str, ...]) -> str:
-    return next((row[name] for name in headers if name in row), "")
+def _name(row: dict[str, str]) -> str:
+    in_parts = " ".join(row[name] for name in ("firstname", "lastname", "surname") if row.get(name))
+    return next((row[name] for name in NAME_HEADERS if name in row), in_parts)
 
 
 def folded(student: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from cmrlab.networks.checkpoints import load_weights, save_weights
 from cmrlab.simulation.phantom import training_phantom
 from cmrlab.teaching import checker
 from cmrlab.teaching.roster import file_name
+from cmrlab.teaching.submissions import COPY_NUMBER
 
 SHAPE, SPACING_MM = (32, 32, 16), (3.5, 3.5, 8.0)
 
@@ -77,20 +79,22 @@ def _heart(seed: int) -> tuple[Tensor, Tensor, Tensor]:
 def save_to_hand_in(network: SmallTracker, student: str) -> None:
     """Write the weights beside the notebook. In grading it does nothing, so those that were handed in count."""
     if not checker.is_grading:
-        save_weights(network, path := Path(_weights_name(student)))
+        save_weights(network, path := Path(f"{_weights_name(student)}.safetensors"))
         print(f"Saved {path}. Hand it in with this notebook.")
 
 
 def handed_in_network(student: str) -> SmallTracker:
-    """The network whose weights lie with the notebook. Of several files, the one that is named as we name it."""
+    """From the weights that lie with the notebook. Of several files, the last copy of the one that we named."""
     files = sorted(Path().rglob("[!.]*.safetensors"))
-    files = [file for file in files if file.name.endswith(_weights_name(student))] or files
+    own_name = re.compile(rf"{re.escape(_weights_name(student))}(?:{COPY_NUMBER})?$")
+    copies = {file: int(match[1] or 0) for file in files if (match := own_name.search(file.stem))}
+    files = [file for file, number in copies.items() if number == max(copies.values())] or files
     assert len(files) == 1, f"Expected one .safetensors file of weights with the notebook; found {len(files)}."
     return load_weights(SmallTracker, files[0])
 
 
 def _weights_name(student: str) -> str:
-    return f"{file_name(str(student)) or 'tracker'}.safetensors"
+    return file_name(str(student)) or "tracker"
 
 
 def share_left(network: SmallTracker, seeds: Iterable[int], turns: int) -> float:

@@ -56,6 +56,7 @@ class Assignment:
     written: dict[str, Written]
     data: dict[str, Path]  # the files that go with the notebook, by their path from it
     is_personal: bool
+    is_private: bool  # whether it comes from an instructor's own source
 
 
 def find_sources(private: str | Path | None = None) -> dict[str, Path]:
@@ -98,6 +99,8 @@ def _build(source: Path, scratch: Path) -> Assignment:
     notebook = nbformat.read(source, 4)
     notebook.cells = extract_all_fenced_otter_cells(notebook.cells)
     notebook.metadata.pop("widgets", None)  # their saved state could show a solution's results
+    if any(re.search(r"(?im)\n\s*#\s*HIDDEN\s*$", cell.source) for cell in notebook.cells):
+        raise InputError("# HIDDEN hides a test only as its cell's first line; in a TEST CONFIG, say hidden: true")
     written = _mark_written_questions(notebook.cells)
     settings = Settings(OTTER_SETTINGS)
     settings.master, settings.lang = source, "python"
@@ -122,7 +125,8 @@ def _build(source: Path, scratch: Path) -> Assignment:
         if not path.is_file() or Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"it lists {name} under files, which is not a file in or below its own folder")
     is_personal = any(MYSTERY_FOLDER in cell for cell in code)
-    return Assignment(source.stem, notebooks[0], notebooks[1], tested, written, data, is_personal)
+    is_private = not any(source.samefile(shipped) for shipped in find_sources().values())
+    return Assignment(source.stem, notebooks[0], notebooks[1], tested, written, data, is_personal, is_private)
 
 
 def _questions(cells: list[Any]) -> list[tuple[dict[str, Any], list[Any]]]:

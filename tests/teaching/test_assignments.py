@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from cmrlab.networks.checkpoints import save_weights
 from cmrlab.teaching import checker
 from cmrlab.teaching.mystery import mystery_heart
-from cmrlab.teaching.small_tracker import SmallTracker, save_to_hand_in
+from cmrlab.teaching.small_tracker import SmallTracker, handed_in_network, save_to_hand_in
 from cmrlab.teaching.sources import MYSTERY_FOLDER, find_sources
 from tests.teaching.course import code_of, shipped
 
@@ -60,6 +61,12 @@ MISTAKES = {
             "grid_sample",
         ),
         ("q3_splat", "accumulate=True", "accumulate=False", "accumulate"),
+        (
+            "q3_splat",
+            "    return torch.zeros(*shape",
+            "    torch.ones((), requires_grad=True).backward()\n    return torch.zeros(*shape",
+            "calls backward",
+        ),
         ("q4_edges", "sides.sort(dim=1).values.unique", "sides.unique", "twice"),
         ("q5_laplacian", "edges.flip(1)]", "edges]", "only one of its ends"),
         ("q5_laplacian", "totals.clamp(min=1e-12)", "totals", "no edges"),
@@ -89,6 +96,7 @@ MISTAKES = {
         ("q3_quarter_turn", "[-along_j, along_i,", "[along_i, along_j,", "not the vectors"),
         ("q3_quarter_turn", "[-along_j, along_i,", "[along_j, -along_i,", "other way"),
         ("q4_mirror", "[-1, 1, 1]", "[-1, -1, -1]", "negated the whole vector"),
+        ("q4_mirror", "return images.flip(2)", "return images.copy_(images.flip(2))", "changed a tensor"),
         ("q5_train_step", "optimizer.zero_grad()", "pass", "Clear them"),
         ("q5_train_step", "bending_energy(predicted,", "bending_energy(predicted.detach(),", "No gradient flows"),
     ],
@@ -202,6 +210,12 @@ def test_weights_must_be_handed_in_and_trained(monkeypatch):
     monkeypatch.setattr(checker, "is_grading", False)
     save_to_hand_in(SmallTracker(), "student-a")
     assert all("of the error" in fault for fault in checker.run_tests(tests, {"STUDENT_ID": "student-a"}))
+
+
+def test_of_several_downloads_the_last_weights_count(tmp_path):
+    for width, name in {2: "student-a", 3: "student-a (1)", 4: "ablation"}.items():
+        save_weights(SmallTracker(width), tmp_path / f"{name}.safetensors")
+    assert handed_in_network("student-a").settings == {"width": 3}
 
 
 @pytest.mark.parametrize("number", [0, *(pytest.param(number, marks=pytest.mark.slow) for number in range(1, 24))])

@@ -11,12 +11,14 @@ from nbclient import NotebookClient
 from cmrlab import InputError
 from cmrlab.cli import main
 from cmrlab.teaching import checker
+from cmrlab.teaching.feedback import write_answers
 from cmrlab.teaching.grading import grade
 from cmrlab.teaching.handouts import make_handouts
 from cmrlab.teaching.runner import run_submission
 from cmrlab.teaching.scoring import score
 from cmrlab.teaching.secret import make_secret, read_secret
 from cmrlab.teaching.sources import build_assignment, find_sources
+from cmrlab.teaching.submissions import find_submissions
 from tests.teaching.course import TINY, cells_of, write_notebook
 
 COLAB = """\
@@ -61,7 +63,7 @@ def graded(course):
         "squares": replaced(handout, "    ...", "    return x * x"),
         "colab": replaced(right, "def double", COLAB + "def double"),
         "crashes": [*right, "import os\nos._exit(1)"],
-        "other": replaced(right, 'HANDOUT = "tiny"', 'HANDOUT = "1_coordinates"'),
+        "other": replaced(right, 'HANDOUT = "tiny/private"', 'HANDOUT = "1_coordinates"'),
     }
     for student, cells in work.items():
         write_notebook(course / "in" / f"Copy of tiny_{student}_3.ipynb", cells, kernel="conda-env-mine-py")
@@ -109,6 +111,24 @@ def test_feedback_gives_the_advice_and_nothing_private(course, graded):
     assert not [text for text in texts.values() if any(part in text for part in private)]
 
 
+def test_a_private_handout_is_not_graded_by_the_shipped_tests(course, tmp_path):
+    write_notebook(tmp_path / "in" / "a.ipynb", ['HANDOUT = "1_coordinates/private"'])
+    (row,) = grade("1", tmp_path / "in", tmp_path / "marks", instructor=course / "instructor")
+    assert "pass --sources" in row["status"] and row["tested percent"] is None
+
+
+def test_the_last_answer_keeps_its_figures_and_the_cells_below_it(course, tmp_path):
+    notebook = nbformat.read(course / "tiny" / "tiny.ipynb", 4)
+    figure = nbformat.v4.new_output("display_data", {"image/png": "AAAA\nBBBB\n"})
+    notebook.cells.append(nbformat.v4.new_code_cell("# my own figure", outputs=[figure]))
+    nbformat.write(notebook, tmp_path / "a.ipynb")
+    (tmp_path / "scratch").mkdir()
+    submissions = find_submissions(tmp_path / "a.ipynb", {}, "tiny", tmp_path / "scratch")
+    write_answers(build_assignment(course / "sources" / "tiny.ipynb"), submissions, tmp_path / "answers.html")
+    page = (tmp_path / "answers.html").read_text(encoding="utf-8")
+    assert '# my own figure\n\n<img alt="A figure" src="data:image/png;base64,AAAABBBB">' in page
+
+
 def test_a_students_check_needs_only_the_tests_folder(course, monkeypatch, capsys):
     monkeypatch.chdir(course / "tiny")
     exec("grader.check('q1')", {"grader": checker, "double": lambda x: x + 1})
@@ -151,6 +171,7 @@ def test_bad_input_is_named(course, tmp_path):
         ("test_any", "test_two", "same name"),
         ("name: w1", "name: q1", "name of its own"),
         ("from math import isclose", "# HIDDEN\nx = 1", "students would get it"),
+        ("# HIDDEN", "\n# HIDDEN", "only as its cell's first line"),
         ("    # END SOLUTION", "", "without END SOLUTION"),
         ("manual: true", "manual: false", "needs tests"),
     ],

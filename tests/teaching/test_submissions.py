@@ -4,7 +4,7 @@ import pytest
 
 from cmrlab import InputError
 from cmrlab.teaching.roster import file_name, read_roster
-from cmrlab.teaching.submissions import find_submissions
+from cmrlab.teaching.submissions import Submission, find_submissions
 from tests.teaching.course import write_notebook
 
 ROSTER = {"student-a": "", "student-a-2": "", "student-b": "", "5": ""}
@@ -16,6 +16,8 @@ ROSTER = {"student-a": "", "student-a-2": "", "student-b": "", "5": ""}
         "id,name\n007,Zoë\nstudent-b,\n",
         "\ufeffName;Student ID\r\n\r\n Zoë ; 007\r\n;\r\n;student-b\r\n",
         'Spring term\n\nID\tFull name\tGroup\n007\t"Zoë"\t1\nstudent-b\n',
+        "Student,ID\n    Points Possible,\nZoë,007\n,student-b\n",
+        "Last Name,First Name,Username,Student ID\n,Zoë,007,\n,,student-b,\n",
     ],
 )
 def test_a_roster_reads_the_same_however_it_was_saved(text, tmp_path):
@@ -29,7 +31,7 @@ def test_a_roster_reads_the_same_however_it_was_saved(text, tmp_path):
         (b"student-a\nstudent-b\n", "column id"),
         (b"id\n", "a line for each student"),
         (b"id\nstudent-a\nSTUDENT-A\n", "2 have 'student-a'"),
-        (b"id,name\n,A\n", "have 'none'"),
+        (b"id,name\n,A\n", "that of A has none"),
         (b"id\nZo\xeb\n", "CSV UTF-8"),
     ],
 )
@@ -99,9 +101,8 @@ def test_weights_go_with_their_own_notebook(find, roster, zipped):
         "5.pdf": "",
     }
     found = find(files, roster, zipped)
-    attached = {own.student: list(map(str, own.attachments)) for own in found if own.cells}
-    assert attached["student-b"] == ["student-a.safetensors"]
-    assert attached["student-a"] == ["x_102_student-a.safetensors"]
+    assert attached(found)["student-b"] == ["student-a.safetensors"]
+    assert attached(found)["student-a"] == ["x_102_student-a.safetensors"]
     if roster:
         assert [own.student for own in found if "not a notebook" in own.fault] == ["5"]
 
@@ -110,3 +111,35 @@ def test_weights_go_with_their_own_notebook(find, roster, zipped):
 def test_each_stray_file_gets_a_row_without_a_roster(find, zipped):
     found = find({"one.ipynb": "", "two.pdf": "", "three.zip": "", "four/a.txt": "", "four/b.txt": ""}, {}, zipped)
     assert [bool(own.fault) for own in found] == [True, False, True, True]
+
+
+def attached(found):
+    return {own.student: list(map(str, own.attachments)) for own in found if own.cells}
+
+
+@pytest.mark.parametrize("weights", ["x_5501_88002_5.safetensors", "x_5501_88002_5-1.safetensors"])
+def test_weights_find_a_student_with_a_short_id(find, weights):
+    assert attached(find({"x_5501_88001_5_training.ipynb": "5", weights: ""})) == {"5": [weights]}
+
+
+def test_a_shared_folder_does_not_give_one_student_anothers_files(find):
+    found = find({"late/student-a.ipynb": "", "late/student-b.safetensors": "", "student-b.ipynb": ""})
+    assert attached(found) == {"student-a": [], "student-b": ["student-b.safetensors"]}
+
+
+@pytest.mark.parametrize("typed", ["", "a slip", "first"])
+def test_an_id_within_a_full_name_does_not_take_that_students_work(find, typed):
+    roster = {"first": "Student One", "one": "Student Two"}
+    work, other = find({"Student One_77_assignsubmission_file/5_training.ipynb": typed}, roster)
+    assert (work.student, work.fault, other.fault) == ("first", "", "nothing was handed in")
+    assert work.notes == ["its STUDENT_ID, a slip, is not on the roster"] * (typed == "a slip")
+
+
+@pytest.mark.parametrize(("listed", "own"), [("12345", "0012345"), ("0012345", "12345")])
+def test_zeros_that_a_spreadsheet_has_dropped_do_not_matter(find, listed, own):
+    found = find({f"{own}.ipynb": "", "work.ipynb": own}, {listed: ""})
+    assert [work.student for work in found] == [listed, listed]
+
+
+def test_a_file_name_that_is_no_text_can_be_written():
+    assert Submission("", "M\udc81ller.ipynb").file == "M?ller.ipynb"
