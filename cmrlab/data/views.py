@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -24,7 +25,7 @@ from cmrlab.geometry.grid import Grid
 USUAL_ANGLES = {"2ch": 78, "3ch": -46, "4ch": 12}
 ANGLE_TOLERANCE = 33
 AXIS_TOLERANCE_MM = 12
-SAME_BODY = 0.55  # of `agreement`: two patients' stacks stay under 0.5, and one patient's over 0.65
+SAME_BODY = 0.55  # of `agreement`: two patients' views stay under 0.5, and one patient's over 0.6
 GLANCE_MM = 190  # the side of a square that holds both ventricles
 
 
@@ -136,9 +137,10 @@ def _sound(candidate: Candidate) -> Candidate:
     return candidate
 
 
-def _is_another_body(sax: Candidate, other: Candidate) -> bool:
-    """A NIfTI file does not say whose it is, so the pictures must."""
-    return other.cine.header is not None and agreement(sax.cine, other.cine) < SAME_BODY
+def _show_another_body(sax: Candidate, others: Iterable[Candidate]) -> bool:
+    """NIfTI files do not say whose they are, so their pictures must. One alone may be spoilt by a deep breath."""
+    scores = [agreement(sax.cine, other.cine) for other in others if other.cine.header is not None]
+    return bool(scores) and fmean(scores) < SAME_BODY
 
 
 def _named(candidates: list[Candidate], view: str, name: object) -> list[Candidate]:
@@ -174,7 +176,7 @@ def _short_axis(candidates: list[Candidate], left_out: list[str]) -> Candidate:
         (stack for stack in rivals if is_same_sequence(stack.echo_ms, shortest_echo)), key=volumes.__getitem__
     )
     for other in stacks:
-        if other is not best and volumes[other] and _is_another_body(best, other):
+        if other is not best and volumes[other] and _show_another_body(best, [other]):
             raise InputError(
                 f"{best.source} and {other.source} seem to show different hearts; give each scan a folder of its "
                 "own, or choose one with views={'sax': ...}"
@@ -222,15 +224,18 @@ def _long_axes(
             )
         elif distance > AXIS_TOLERANCE_MM:
             reasons.append(f"it passes {distance:.0f} mm from the LV's long axis")
-        elif _is_another_body(sax, plane):
-            reasons.append("it is unlike the short axis where they cross, so it may be another patient's")
         else:
             reasons.append(f"it lies {(angle + 90) % 180 - 90:+.0f} degrees from the RV, where no view is lacking")
+            is_doubtful = bool(plane.fault) or _show_another_body(sax, [plane])
             for column, view in enumerate(views):
                 deviation = abs((angle - USUAL_ANGLES[view] + 90) % 180 - 90)
                 if deviation <= ANGLE_TOLERANCE:
-                    costs[row, column] = deviation + 2 * distance + 100 * bool(plane.fault)
+                    costs[row, column] = deviation + 2 * distance + 100 * is_doubtful
     pairs = zip(*linear_sum_assignment(costs.numpy()))
     found = {views[column]: planes[row] for row, column in pairs if costs[row, column] < misfit}
     left_out += [f"{plane.source}: {why}" for plane, why in zip(planes, reasons) if plane not in found.values()]
+    if _show_another_body(sax, found.values()):
+        why = "it is unlike the short axis where they cross, so it may be another patient's"
+        left_out += [f"{plane.source}: {why}" for plane in found.values()]
+        return {}
     return found

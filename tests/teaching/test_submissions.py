@@ -124,7 +124,7 @@ def test_weights_find_a_student_with_a_short_id(find, weights):
 
 def test_a_shared_folder_does_not_give_one_student_anothers_files(find):
     found = find({"late/student-a.ipynb": "", "late/student-b.safetensors": "", "student-b.ipynb": ""})
-    assert attached(found) == {"student-a": [], "student-b": ["student-b.safetensors"]}
+    assert attached(found) == {"student-a": [], "student-b": ["late/student-b.safetensors"]}
 
 
 @pytest.mark.parametrize("typed", ["", "a slip", "first"])

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -192,14 +193,20 @@ network = Line(3, 1)
 task = Task(make_batch, lambda model, x: (model(x) - 1).square().mean(), lambda _: 0.0)
 cmrlab.train(network, task, Recipe(5, 2, 0.1, schedule="constant", largest_gradient=1e9), sys.argv[1])
 """
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1", "--master_port=29617"]
 ON_THE_CPU = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+
+
+def torchrun():
+    """Its arguments, with a free port, since tests run side by side."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = ["--master_addr=127.0.0.1", f"--master_port={probe.getsockname()[1]}"]
+    return ["-m", "torch.distributed.run", "--nproc_per_node=2", *address]
 
 
 def test_two_processes_average_the_gradients_of_different_batches(tmp_path):
     (tmp_path / "script.py").write_text(TWO_PROCESSES)
     subprocess.run(
-        [sys.executable, *TORCHRUN, tmp_path / "script.py", tmp_path], check=True, env=ON_THE_CPU, timeout=200
+        [sys.executable, *torchrun(), tmp_path / "script.py", tmp_path], check=True, env=ON_THE_CPU, timeout=200
     )
 
     torch.manual_seed(0)
@@ -217,7 +224,7 @@ def test_two_processes_average_the_gradients_of_different_batches(tmp_path):
 
 def test_torchrun_trains_the_hybrid_network_from_an_empty_cache(biobank, tmp_path):
     subprocess.run(
-        command(biobank, tmp_path / "cache", tmp_path, *TORCHRUN), check=True, env=ON_THE_CPU, timeout=300
+        command(biobank, tmp_path / "cache", tmp_path, *torchrun()), check=True, env=ON_THE_CPU, timeout=300
     )
     history = json.loads((tmp_path / "history.json").read_bytes())
     assert len(history) == 4 and history[-1]["score"] > history[0]["score"]
