@@ -18,15 +18,18 @@ book: .venv/book.installed
 test: .venv/dev.installed
 	$(BIN)/python $(PYTEST) -m "not slow"
 
-# The oldest supported stack, and the only one with pytorch3d.
+# The oldest supported stack, and the only one with pytorch3d. test-slow runs the rest of the tests there.
+ON_CONDA := tests/geometry tests/measures tests/networks tests/data tests/viz tests/test_cli.py \
+	tests/tracking/test_learned.py tests/tracking/test_result.py tests/training/test_loop.py tests/workflows/test_export.py
 test-conda: .conda/installed
 	.conda/bin/python -c "import pytorch3d"
-	.conda/bin/python -m cmrlab demo
-	.conda/bin/python $(PYTEST) -m "not slow and not browser" -k "not test_a_lesson_runs or pytorch3d"
+	.conda/bin/python $(PYTEST) -m "not slow and not browser" tests/test_notebooks.py $(ON_CONDA) \
+		-k "not test_a_lesson_runs or pytorch3d"
 
 test-slow: .venv/dev.installed .conda/installed
 	$(BIN)/python $(PYTEST) -m slow
-	.conda/bin/python $(PYTEST) tests/test_notebooks.py -k "test_a_lesson_runs or pytorch3d"
+	.conda/bin/python $(PYTEST) -m "not slow and not browser" $(addprefix --ignore=,$(ON_CONDA))
+	.conda/bin/python $(PYTEST) -m slow tests/test_notebooks.py -k pytorch3d
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -106,7 +106,10 @@ def test_a_missing_slice_and_known_shifts_are_bridged(pair):
     assert errors(bridged, pair.truth, 1)[0] < errors(whole, pair.truth, 1)[0] + 0.6
 
 
-@pytest.mark.parametrize(("method", "module"), [("demons", "SimpleITK"), ("ffd", "itk"), ("ffd-paper", "itk")])
+@pytest.mark.parametrize(
+    ("method", "module"),
+    [("demons", "SimpleITK"), ("ffd", "itk"), pytest.param("ffd-paper", "itk", marks=pytest.mark.slow)],
+)
 def test_baselines_beat_no_motion_from_the_same_mesh(pair, method, module):
     pytest.importorskip(module)
     labels = pair.views["sax"].labels

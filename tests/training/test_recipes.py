@@ -88,7 +88,7 @@ def test_both_losses_prefer_the_true_motion_on_biobank_labels(biobank, cache):
     )
 
 
-@pytest.mark.parametrize("loss", ["tissue", "paper"])
+@pytest.mark.parametrize("loss", [pytest.param("tissue", marks=pytest.mark.slow), "paper"])
 def test_a_biobank_folder_trains_a_network_that_track_loads(biobank, cache, pair, tmp_path, loss):
     history = cmrlab.train_plan(
         cmrlab.make_plan(loss=loss, steps=24, validate_every=4, batch_size=1), tmp_path, [biobank], cache
@@ -222,6 +222,7 @@ def test_two_processes_average_the_gradients_of_different_batches(tmp_path):
     assert torch.allclose(load_file(tmp_path / "last.safetensors")["weight"], network.weight, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_torchrun_trains_the_hybrid_network_from_an_empty_cache(biobank, tmp_path):
     subprocess.run(
         command(biobank, tmp_path / "cache", tmp_path, *torchrun()), check=True, env=ON_THE_CPU, timeout=300

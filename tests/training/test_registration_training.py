@@ -43,7 +43,7 @@ def test_an_epoch_pairs_ed_with_every_frame_and_the_papers_network_trains(bioban
     assert tracking.vertices.isfinite().all() and tracking.field.displacements.any()
 
 
-@pytest.mark.parametrize("network", ["voxelmorph", "vit-vnet"])
+@pytest.mark.parametrize("network", [pytest.param("voxelmorph", marks=pytest.mark.slow), "vit-vnet"])
 def test_a_short_run_learns(biobank, cache, tmp_path, network):
     history = cmrlab.train_plan(cmrlab.make_plan("quick", network, steps=40), tmp_path, [biobank], cache)
     assert history[-1]["score"] > 15

@@ -64,6 +64,7 @@ def test_a_runs_own_subjects_and_unlabelled_ones_are_not_scored(biobank, tmp_pat
     assert table.mean("unet3d, weights 1", "HD 4CH") < table.mean("none", "HD 4CH")
 
 
+@pytest.mark.slow
 def test_the_ablations_share_their_common_run(tmp_path):
     views, losses = (
         evaluation.ablate(name, tmp_path, steps=2, count=1, phantoms=1) for name in ("views", "losses")

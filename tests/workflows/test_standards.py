@@ -99,6 +99,7 @@ def test_the_silver_standard_needs_no_labels_and_scores_every_frame(biobank, tmp
         cmrlab.evaluate(tmp_path, ["fit"], table="silver")
 
 
+@pytest.mark.slow
 def test_on_acdc_both_networks_beat_demons(real):
     table = cmrlab.evaluate(
         real / "acdc" / "training", ["demons", "voxelmorph", "vit-vnet"], count=5, table="gold"
