@@ -257,6 +257,7 @@ def untimed_enhanced(slices):
     """Its frames lie backwards in the file, and only their index in time orders them."""
     files = [enhanced(own[::-1]) for own in slices]
     for file in files:
+        file.CardiacNumberOfImages = file.NumberOfFrames
         for index, group in enumerate(file.PerFrameFunctionalGroupsSequence):
             del group.CardiacSynchronizationSequence
             group.FrameContentSequence = item(TemporalPositionIndex=file.NumberOfFrames - index)

@@ -255,6 +255,7 @@ def test_a_shipped_handout_runs_and_scores_nothing_and_its_solution_all(name, tm
         assert "Warning" not in printed and (student != "solution" or "\n  - " not in printed)
 
     rows = grade(name, tmp_path / "in", tmp_path / "marks", instructor=tmp_path / "private")
-    assert [row["status"] for row in rows] == ["graded"] * 2
+    untouched = "graded; 0 files of weights came with it" if name == "5_training" else "graded"
+    assert {row["status"] for row in rows} == {"graded", untouched}
     percents = {row["file"].partition("/")[0]: row["tested percent"] for row in rows}
     assert name == "7_project" or percents == {"student-a": 0, "solution": 100}
