@@ -35,14 +35,7 @@ def read_dicom(folder: Path, views: Mapping[str, object], left_out: list[str]) -
         cycles = sorted(read_cycles(folder, left_out), key=named_as)  # the last to claim a slice keeps it
         parts = group_by(cycles, lambda cycle: frozenset(named_as(cycle)) - {"sax"})
         groups = [group for part in parts for group in group_alike(part, _belong_together)]
-        stacks = []
-        for group in groups:
-            try:
-                stacks.append(_place(group, folder, left_out))
-            except InputError:
-                if len(group) == max(map(len, groups)):
-                    raise
-                stacks += [{0: cycle} for cycle in group]  # they are attempts at one long axis
+        stacks = [stack for group in groups for stack in _as_stacks(group, groups, folder, left_out)]
         shapes = [_shape(stack) for stack in stacks]
         for stack, shape in zip(stacks, shapes):
             check_shape(f"{_describe(stack.values(), folder)} of {folder}", shape)
@@ -61,6 +54,17 @@ def _belong_together(first: Cycle, other: Cycle) -> bool:
 def _normal(cycle: Cycle) -> np.ndarray:
     across = np.cross(*cycle[0].plane.steps)
     return across / np.linalg.norm(across)
+
+
+def _as_stacks(group: list[Cycle], groups: list[list[Cycle]], folder: Path, left_out: list[str]) -> list[Stack]:
+    """Uneven slices that cut across a larger stack are attempts at one long axis, so each stands alone."""
+    try:
+        return [_place(group, folder, left_out)]
+    except InputError:
+        largest = max(groups, key=len)
+        if len(group) == len(largest) or abs(_normal(group[0]) @ _normal(largest[0])) > 0.5:
+            raise
+        return [{0: cycle} for cycle in group]
 
 
 def _place(cycles: list[Cycle], folder: Path, left_out: list[str]) -> Stack:
