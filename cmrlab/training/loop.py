@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -167,7 +168,9 @@ def _diverged(symptom: str, network: nn.Module, folder: Path) -> FloatingPointEr
 
 
 def _resume(folder: Path, parts: dict[str, Any], recipe: Recipe, settings: dict[str, str]) -> History:
-    state = torch.load(folder / "resume.pt", map_location="cpu", weights_only=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # torch 2.0 warns about its own loader
+        state = torch.load(folder / "resume.pt", map_location="cpu", weights_only=True)
     if state.get("format_version", 1) > FORMAT_VERSION:
         raise InputError(f"{folder} was trained by a newer cmrlab; upgrade to resume it")
     if Recipe(**state["recipe"]) != recipe:
