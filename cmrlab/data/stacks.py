@@ -58,6 +58,7 @@ def _normal(cycle: Cycle) -> np.ndarray:
 
 def _as_stacks(group: list[Cycle], groups: list[list[Cycle]], folder: Path, left_out: list[str]) -> list[Stack]:
     """Uneven slices that cut across a larger stack are attempts at one long axis, so each stands alone."""
+    check_limit(folder, len(group), LONGEST_SIDE, "parallel slices")
     try:
         return [_place(group, folder, left_out)]
     except InputError:
@@ -69,7 +70,6 @@ def _as_stacks(group: list[Cycle], groups: list[list[Cycle]], folder: Path, left
 
 def _place(cycles: list[Cycle], folder: Path, left_out: list[str]) -> Stack:
     """Give each slice its index along the normal, leaving gaps where slices are missing."""
-    check_limit(folder, len(cycles), LONGEST_SIDE, "parallel slices")
     heights = np.array([cycle[0].plane.origin for cycle in cycles]) @ _normal(cycles[0])
     gaps = [gap for gap in np.diff(np.sort(heights)) if gap > 1]
 
